@@ -1,0 +1,1 @@
+"""Roots, spectral averages and batching. Nothing here knows about learning."""

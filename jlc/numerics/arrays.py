@@ -1,0 +1,40 @@
+"""Small helpers for code that serves both concrete and traced numbers."""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Numbers: TypeAlias = Any
+"""A NumPy array while its value is known, a JAX array or tracer otherwise."""
+
+
+def is_concrete(*trees: Any) -> bool:
+    """Whether no leaf is being traced by a JAX transformation."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> Any:
+    """NumPy for concrete numbers, so that they stay concrete inside `jit`; else `jax.numpy`."""
+    return np if is_concrete(*trees) else jnp
+
+
+def precision() -> np.finfo:
+    """The limits of the float type that the caller's JAX configuration selects."""
+    return np.finfo(np.float64 if jax.dtypes.canonicalize_dtype(float) == np.float64 else np.float32)
+
+
+def matmul(left: Numbers, right: Numbers) -> Numbers:
+    """A traced product at full precision: accelerators otherwise round float32 operands."""
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+def divide(numerator: Numbers, denominator: Numbers, where: Numbers, otherwise: float = 0) -> Numbers:
+    """A quotient whose unused entries leave no NaN in any derivative."""
+    return jnp.where(where, numerator / jnp.where(where, denominator, 1), otherwise)
+
+
+def select(condition: Numbers, chosen: Any, otherwise: Any) -> Any:
+    """`jnp.where` on each leaf of two trees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

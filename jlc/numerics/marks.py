@@ -1,0 +1,48 @@
+"""NaN and infinite derivatives that stay where they belong.
+
+Multiplying a tangent by NaN or ∞ also spoils the zero tangents of other directions and of
+neighbours in a batch. Overflow does not: t·big·big is 0 for t = 0 and ±∞ otherwise, and it
+is linear, so JAX can transpose it.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jlc.numerics.arrays import Numbers, precision
+
+
+@jax.custom_jvp
+def mark(x: Array, ok: Array, otherwise: Numbers) -> Array:
+    """`where(ok, x, otherwise)`, with NaN for any derivative that passes where `ok` is false."""
+    return jnp.where(ok, x, otherwise)
+
+
+@mark.defjvp
+def _mark_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    ok = primals[1]
+    big, keep = jnp.where(ok, 1.0, float(precision().max)), jnp.where(ok, 1.0, 0.0)
+    return mark(*primals), tangents[0] * big * big * keep * big * big
+
+
+def vertical() -> float:
+    """A finite stand-in for an infinite slope, which `saturate` turns into ±∞."""
+    return float(precision().max) ** 0.7
+
+
+def saturate(x: Array, where: Array, *, output: bool) -> Array:
+    """The identity, except that derivatives as large as `vertical()` become infinite.
+
+    Forward mode needs it on an output, and reverse mode on the input.
+    """
+    big = 2.0 ** (precision().maxexp // 2)
+    up, down = jnp.where(where, big, 1.0), jnp.where(where, 1 / big, 1.0)
+    return _rescale(x, up, down) if output else _rescale(x, down, up)
+
+
+@jax.custom_jvp
+def _rescale(x: Array, first: Array, second: Array) -> Array:
+    return x
+
+
+_rescale.defjvps(lambda tangent, _, x, first, second: tangent * first * second, None, None)

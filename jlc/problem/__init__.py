@@ -1,0 +1,1 @@
+"""What is learned, and by what: spectra, tasks, layers and models."""

@@ -1,0 +1,117 @@
+"""From covariance matrices to eigenvalues, by paper B's Lemma II.1.
+
+With Γ = LLᵀ, weights of covariance Γ on data of covariance Σ act as white weights on data of
+covariance LᵀΣL, which has the spectrum of Γ^½ΣΓ^½. The teacher w becomes L⁻¹w.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+
+from jlc.numerics.arrays import Numbers, is_concrete, matmul, namespace, precision
+from jlc.numerics.eigen import aligned_eigh
+from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, number_list, numbers
+
+
+def diagonalise(covariance: Any, teacher: Any, prior: Any, prior_name: str) -> tuple[Numbers, Numbers | None]:
+    """The eigenvalues, and the teacher's coordinate (or root mean square) along each."""
+    rounding = max(_rounding(covariance), _rounding(prior))
+    covariance = _square("covariance", covariance)
+    size = len(covariance)
+    if teacher is not None:
+        teacher = numbers("teacher", teacher, FINITE)
+        teacher = teacher * np.ones(size) if teacher.ndim == 0 else number_list("teacher", teacher, FINITE, size)
+    if prior is not None:
+        prior = _square(prior_name, prior)
+        if len(prior) != size:
+            raise ValueError(f"{prior_name} must have the covariance's size, {size}, got {len(prior)}")
+        if prior.ndim == 1:
+            prior = numbers(prior_name, prior, POSITIVE)
+
+    if covariance.ndim == 1:
+        covariance = numbers("covariance", covariance, NON_NEGATIVE)
+        if prior is None:
+            return covariance, teacher
+        if prior.ndim == 1:
+            return covariance * prior, (1 if teacher is None else teacher) / prior**0.5
+
+    covariance, prior = _full(covariance), None if prior is None else _full(prior)
+    if is_concrete(covariance):
+        _check_semidefinite(covariance, rounding)
+    if prior is not None and is_concrete(prior):
+        _check_definite(prior_name, prior)
+    return _rotate(covariance, teacher, prior, rounding)
+
+
+def _rotate(covariance: Numbers, teacher: Any, prior: Any, rounding: float) -> tuple[Numbers, Numbers | None]:
+    concrete = is_concrete(covariance, teacher, prior)
+    xp, dot = (np, np.matmul) if concrete else (jnp, matmul)
+    # Columns whose outer products sum to the teacher's second moment.
+    columns = np.eye(len(covariance)) if teacher is None else teacher[:, None]
+    if prior is not None:
+        root = xp.linalg.cholesky(prior)
+        covariance = dot(root.T, dot(covariance, root))
+        linalg = scipy.linalg if concrete else jax.scipy.linalg
+        columns = linalg.solve_triangular(root, columns, lower=True)
+    if concrete:
+        values, vectors = np.linalg.eigh(covariance)
+    else:
+        values, vectors = aligned_eigh(jnp.asarray(covariance), dot(columns, columns.T))
+
+    # Rounding the entries moves an eigenvalue by a few ε·‖Σ‖, and the solver by a multiple of that.
+    arithmetic = np.finfo(np.float64).eps if concrete else precision().eps
+    floor = (4 * rounding + arithmetic * len(values) ** 0.5) * values.max()
+    if concrete:
+        # A matrix that was rounded more coarsely than its type shows it by negative eigenvalues.
+        floor = max(floor, -2 * values[0])
+    negligible = (values <= floor) & (concrete or values >= -16 * floor)
+    values = values - xp.where(negligible, values if concrete else jax.lax.stop_gradient(values), 0)
+
+    if teacher is None and prior is None:
+        return values[::-1], None
+    projected = dot(vectors.T, columns)
+    coordinates = xp.sqrt((projected**2).sum(1)) if teacher is None else projected[:, 0]
+    return values[::-1], coordinates[::-1]
+
+
+def _rounding(matrix: Any) -> float:
+    """The precision in which a matrix was given."""
+    dtype = getattr(matrix, "dtype", np.dtype(np.float64))
+    return float(jnp.finfo(dtype if jnp.issubdtype(dtype, jnp.floating) else np.float64).eps)
+
+
+def _square(name: str, matrix: Any) -> Numbers:
+    tolerance = _rounding(matrix) ** 0.5
+    matrix = numbers(name, matrix, FINITE)
+    if matrix.size == 0 or matrix.shape not in ((matrix.size,), matrix.shape[:1] * 2) or matrix.ndim == 0:
+        raise ValueError(f"{name} must be a square matrix or its diagonal, got shape {matrix.shape}")
+    if matrix.ndim == 2 and is_concrete(matrix):
+        skew = np.abs(matrix - matrix.T)
+        if skew.max() > max(tolerance, 1e-4) * np.abs(matrix).max():
+            i, j = np.unravel_index(skew.argmax(), skew.shape)
+            raise ValueError(
+                f"{name} must be symmetric, but {name}[{i}, {j}] is {matrix[i, j]:g} "
+                f"and {name}[{j}, {i}] is {matrix[j, i]:g}"
+            )
+    return (matrix + matrix.T) / 2
+
+
+def _full(matrix: Numbers) -> Numbers:
+    return namespace(matrix).diag(matrix) if matrix.ndim == 1 else matrix
+
+
+def _check_semidefinite(covariance: np.ndarray, rounding: float) -> None:
+    values = np.linalg.eigvalsh(covariance)
+    if values[0] < -max(64 * rounding, 1e-6) * abs(values[-1]):
+        raise ValueError(f"covariance must be positive semidefinite, but it has the eigenvalue {values[0]:g}")
+
+
+def _check_definite(name: str, matrix: np.ndarray) -> None:
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        least = np.linalg.eigvalsh(matrix)[0]
+        raise ValueError(f"{name} must be positive definite, but it has the eigenvalue {least:g}") from None

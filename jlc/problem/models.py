@@ -1,0 +1,102 @@
+"""The three models, and their hidden layers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from jlc.numerics.arrays import Numbers, is_concrete
+from jlc.problem.checks import NON_NEGATIVE, POSITIVE, common_shape, instance, numbers
+from jlc.problem.spectra import Isotropic, PowerLaw, Spectrum
+from jlc.problem.tasks import Task
+
+
+class Layer(eqx.Module):
+    """`depth` hidden layers in a row, each of this `width` and with weights of this `spectrum`.
+
+    The depth may be fractional, and 0 removes the layer.
+    """
+
+    width: Numbers
+    spectrum: Spectrum
+    depth: Numbers
+
+    def __init__(self, width: Any, spectrum: Spectrum = Isotropic(), depth: Any = 1) -> None:
+        instance("spectrum", spectrum, Spectrum, "a Spectrum, such as Empirical(values) or PowerLaw(decay)")
+        self.width = numbers("width", width, POSITIVE)
+        self.spectrum = spectrum
+        self.depth = numbers("depth", depth, NON_NEGATIVE)
+
+
+class Model(eqx.Module):
+    """What the models share. The likelihood's variance is `ridge * prior_variance`."""
+
+    layers: tuple[Layer, ...]
+    ridge: Numbers
+    prior_variance: Numbers
+
+    def __init__(self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1) -> None:
+        if not isinstance(layers, list | tuple):
+            raise TypeError(
+                f"layers must be a list or tuple, got {layers!r:.80}: write [width] for one layer, "
+                "also when width is an array to broadcast over"
+            )
+        self.layers = tuple(_layer(entry, number) for number, entry in enumerate(layers, 1))
+        self.ridge = numbers("ridge", ridge, NON_NEGATIVE)
+        self.prior_variance = numbers("prior_variance", prior_variance, POSITIVE)
+
+
+def _layer(entry: Any, number: int) -> Layer:
+    try:
+        return entry if isinstance(entry, Layer) else Layer(entry)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{error} in layer {number}") from None
+
+
+class Linear(Model):
+    """Ridge regression, or Bayesian linear regression, on the inputs themselves."""
+
+    def __init__(self, ridge: Any = 0, prior_variance: Any = 1) -> None:
+        super().__init__((), ridge, prior_variance)
+
+
+class RandomFeatures(Model):
+    """A deep linear network with fixed random hidden layers: only the readout is trained.
+
+    `layers` is a list or tuple of `Layer`s, in which a bare number or array is a width.
+    """
+
+
+class LearnedFeatures(Model):
+    """A deep linear Bayesian network in which all layers are inferred.
+
+    `layers` is a list or tuple of widths, or of isotropic `Layer`s of scale 1.
+    """
+
+    def __check_init__(self) -> None:
+        for number, layer in enumerate(self.layers, 1):
+            spectrum = layer.spectrum
+            if not isinstance(spectrum, Isotropic) or (is_concrete(spectrum) and np.any(spectrum.scale != 1)):
+                raise ValueError(
+                    f"LearnedFeatures takes isotropic layers of scale 1 only, but layer {number} has another "
+                    f"{type(spectrum).__name__} spectrum: set prior_variance instead, or use RandomFeatures"
+                )
+
+
+def problem_shape(task: Task, model: Model, **others: Any) -> tuple[int, ...]:
+    """The shape to which every number of a task and a model broadcasts, together with `others`."""
+    instance("task", task, Task, "a Task")
+    instance("model", model, Model, "a Linear, RandomFeatures or LearnedFeatures model")
+    named = others | {"dim": task.dim, "noise_variance": task.noise_variance}
+    named |= {"ridge": model.ridge, "prior_variance": model.prior_variance}
+    spectra = {"the task": task.spectrum}
+    for number, layer in enumerate(model.layers, 1):
+        named |= {f"width of layer {number}": layer.width, f"depth of layer {number}": layer.depth}
+        spectra[f"layer {number}"] = layer.spectrum
+    for owner, spectrum in spectra.items():
+        if isinstance(spectrum, Isotropic | PowerLaw):
+            named[f"scale of {owner}"] = spectrum.scale
+        if isinstance(spectrum, PowerLaw):
+            named[f"decay of {owner}"] = spectrum.decay
+    return common_shape(named)

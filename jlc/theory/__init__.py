@@ -1,0 +1,1 @@
+"""The self-consistent equations, and what follows from their solution."""
