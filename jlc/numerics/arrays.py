@@ -9,10 +9,12 @@ import numpy as np
 Numbers: TypeAlias = Any
 """A NumPy array while its value is known, a JAX array or tracer otherwise."""
 
+_TRACER = jax.core.Tracer
+
 
 def is_concrete(*trees: Any) -> bool:
     """Whether no leaf is being traced by a JAX transformation."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return not any(isinstance(leaf, _TRACER) for leaf in jax.tree.leaves(trees))
 
 
 def namespace(*trees: Any) -> Any:
@@ -28,6 +30,13 @@ def precision() -> np.finfo:
 def matmul(left: Numbers, right: Numbers) -> Numbers:
     """A traced product at full precision: accelerators otherwise round float32 operands."""
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+def dot(left: Numbers, right: Numbers) -> Numbers:
+    """Σ left·right over the last axis. XLA runs this much faster than a product and a sum."""
+    if is_concrete(left, right):
+        return np.vecdot(left, right)
+    return jnp.einsum("...k,...k->...", left, right, precision=jax.lax.Precision.HIGHEST)
 
 
 def divide(numerator: Numbers, denominator: Numbers, where: Numbers, otherwise: float = 0) -> Numbers:

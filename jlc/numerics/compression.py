@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlc.numerics.arrays import Numbers, is_concrete, matmul
+from jlc.numerics.arrays import Numbers, is_concrete, matmul, namespace
 
 _ORDER = 24
 _CELL_WIDTH = 3.5
@@ -19,10 +19,25 @@ _CELL_WIDTH = 3.5
 _TRACED_CELLS = 24
 _WIDEST_TRACED_CELL = 4.6
 """Good to about 1e-11, over 48 decades in all."""
-_BLOCK = 1 << 14
+_BLOCK = 4096
 
 _POINTS = np.polynomial.chebyshev.chebpts1(_ORDER)
-_MOMENTS_TO_WEIGHTS = np.linalg.inv(np.polynomial.chebyshev.chebvander(_POINTS, _ORDER - 1))
+
+
+def _basis(x: Numbers) -> tuple[list[Numbers], list[Numbers]]:
+    """T₀ … T₅ and T₀, T₆, T₁₂, T₁₈. Their products span degree 23, at a third of the cost of 24 recurrences."""
+
+    def chebyshev(argument: Numbers, count: int) -> list[Numbers]:
+        rows, twice = [namespace(argument).ones_like(argument), argument], 2 * argument
+        while len(rows) < count:
+            rows.append(twice * rows[-1] - rows[-2])
+        return rows
+
+    *fine, sixth = chebyshev(x, 7)
+    return fine, chebyshev(sixth, _ORDER // 6)
+
+
+_MOMENTS_TO_WEIGHTS = np.linalg.inv(np.einsum("fn,cn->ncf", *_basis(_POINTS)).reshape(_ORDER, _ORDER))
 
 
 def compress(values: Numbers, weights: Numbers) -> tuple[Numbers, Numbers]:
@@ -48,15 +63,18 @@ def _compress_concrete(values: np.ndarray, weights: np.ndarray, cells: int) -> t
     position = (logs - low) / width
     cell = np.minimum(position.astype(np.int16), cells - 1)
     occupied = np.flatnonzero(np.bincount(cell))
-    moments = np.zeros((len(weights), occupied.size, _ORDER))
-    for slot, index in enumerate(occupied):
-        members = np.flatnonzero(cell == index)
-        for first in range(0, members.size, _BLOCK):
-            block = members[first : first + _BLOCK]
-            basis = np.polynomial.chebyshev.chebvander(2 * (position[block] - index) - 1, _ORDER - 1)
-            moments[:, slot] += weights[:, block] @ basis
+    moments = np.zeros((len(weights), cells, _ORDER))
+    for first in range(0, values.size, _BLOCK):
+        block = first + np.argsort(cell[first : first + _BLOCK], kind="stable")
+        members = cell.take(block)
+        fine, coarse = map(np.array, _basis(2 * (position.take(block) - members) - 1))
+        weighted = (weights.take(block, axis=1)[:, None] * coarse).reshape(-1, block.size)
+        edges = np.searchsorted(members, np.arange(cells + 1))
+        for index in np.flatnonzero(np.diff(edges)):
+            run = slice(edges[index], edges[index + 1])
+            moments[:, index] += (weighted[:, run] @ fine[:, run].T).reshape(-1, _ORDER)
     nodes = np.exp(low + width * (occupied[:, None] + (_POINTS + 1) / 2))
-    return nodes.ravel(), (moments @ _MOMENTS_TO_WEIGHTS).reshape(len(weights), -1)
+    return nodes.ravel(), (moments[:, occupied] @ _MOMENTS_TO_WEIGHTS).reshape(len(weights), -1)
 
 
 @jax.jit(static_argnums=2)
@@ -66,14 +84,9 @@ def _compress_traced(values: Numbers, weights: Numbers, cells: int) -> tuple[Num
     width = jax.lax.stop_gradient(jnp.maximum(logs.max() - low, 1) / cells)
     position = (logs - low) / width
     cell = jnp.minimum(position.astype(jnp.int32), cells - 1)
-    x = 2 * (position - cell) - 1
-
-    def next_moment(pair: tuple[Numbers, Numbers], _: None) -> tuple[tuple[Numbers, Numbers], Numbers]:
-        current, following = pair
-        moment = jax.ops.segment_sum((weights * current).T, cell, cells)
-        return (following, 2 * x * following - current), moment
-
-    _, moments = jax.lax.scan(next_moment, (jnp.ones_like(x), x), length=_ORDER)
+    fine, coarse = (jnp.stack(rows, axis=1) for rows in _basis(2 * (position - cell) - 1))
+    terms = weights.T[:, :, None, None] * coarse[:, None, :, None] * fine[:, None, None, :]
+    moments = jax.ops.segment_sum(terms, cell, cells).reshape(cells, len(weights), _ORDER).swapaxes(0, 1)
     nodes = jnp.exp(low + width * (np.arange(cells)[:, None] + (_POINTS + 1) / 2))
     nodes = jnp.where(width > _WIDEST_TRACED_CELL, jnp.inf, nodes)
-    return nodes.ravel(), matmul(moments.T, _MOMENTS_TO_WEIGHTS).reshape(len(weights), -1)
+    return nodes.ravel(), matmul(moments, _MOMENTS_TO_WEIGHTS).reshape(len(weights), -1)

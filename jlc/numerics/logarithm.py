@@ -7,19 +7,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlc.numerics.arrays import Numbers
 
-def log(x: Array) -> Array:
+
+def log(x: Numbers) -> Numbers:
     """`jnp.log` of a positive, finite, normal number.
 
     XLA's CPU backend calls libm once for each float64 element, which keeps the whole
     surrounding loop scalar. This series is several times as fast there.
     """
-    if x.dtype != jnp.float64:
-        return jnp.log(x)
-    return _log64(x)
+    if isinstance(x, np.ndarray):
+        return np.log(x)
+    return _log64(x) if x.dtype == jnp.float64 else jnp.log(x)
 
 
 @jax.custom_jvp
+@jax.jit
 def _log64(x: Array) -> Array:
     return jax.lax.platform_dependent(x, cpu=_series, default=jnp.log)
 

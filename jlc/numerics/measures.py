@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jlc.numerics.arrays import Numbers, divide, namespace, precision
+from jlc.numerics.arrays import Numbers, divide, dot, namespace, precision
 from jlc.numerics.logarithm import log
 from jlc.numerics.roots import implicit
 
@@ -104,11 +104,11 @@ class Spread(Measure):
         h = self._follow(previous, odds)
         (a, b, _, ab), _ = self.without_origin().sums(h, 1.0, odds)
         xp = namespace(a)
-        miss, stretch = xp.log(a / b), xp.maximum(a * b / ab, 1)
+        miss, stretch = log(a / b), xp.maximum(a * b / ab, 1)
         newton = miss * stretch
         # log ω has a slope of at most 1 in log κ, and that slope changes by at most a factor
         # e² over a unit step. So no step within this reach can make the miss larger.
-        reach = xp.maximum(xp.maximum(1.9 * xp.abs(miss), 0.5), xp.minimum(xp.abs(newton) ** 0.25, 3) - 1)
+        reach = xp.maximum(1.9 * xp.abs(miss), 0.5)
         h = h * xp.exp(xp.clip(newton, -reach, reach))
         return Estimate(h, odds, stretch, xp.where(xp.abs(newton) <= reach, newton**2, xp.inf))
 
@@ -123,8 +123,7 @@ class Spread(Measure):
         """Carry h along its tangent to new odds."""
         xp = namespace(previous, odds)
         both = (odds > 0) & (previous.odds > 0)
-        ratio = xp.where(both, odds, 1) / xp.where(both, previous.odds, 1)
-        moved = log(ratio) if xp is jnp else xp.log(ratio)
+        moved = log(xp.where(both, odds, 1) / xp.where(both, previous.odds, 1))
         reach = xp.maximum(1, 8 * xp.abs(moved))
         low, _, high = self.support()
         return xp.clip(previous.h * xp.exp(xp.clip((previous.stretch - 1) * moved, -reach, reach)), low, high)
@@ -163,10 +162,8 @@ class Nodes(Spread):
         s = self.nodes * (1 / unit)[..., None] * xp.asarray(1 / ratio)[..., None]
         b = 1 / (s * inside[..., None] + outside[..., None])
         a = s * b
-        plain, tilted = (
-            Sums((w * a).sum(-1), (w * b).sum(-1), (w * a * a).sum(-1), (w * a * b).sum(-1))
-            for w in (self.weights, self.tilted)
-        )
+        terms = (a, b, a * a, a * b)
+        plain, tilted = (Sums(*(dot(term, w) for term in terms)) for w in (self.weights, self.tilted))
         if self.origin is None:
             return plain, tilted
         # A node that leaves zero has a ≈ s/(h·outside), and takes from the odds what it adds to a.

@@ -35,11 +35,13 @@ class Root(NamedTuple):
 
 
 class _Search(NamedTuple):
-    root: Root
+    x: Array
     low: Array
     high: Array
     last_move: Array
     steps: Array
+    probe: Probe
+    """The function at `x`. Carrying it keeps XLA from evaluating it once for each use."""
 
 
 def tolerance() -> float:
@@ -54,39 +56,45 @@ def find_root(
 
     The result has no derivatives: pass it to `implicit`.
     """
-    tol = tolerance()
 
     def unfinished(search: _Search) -> Array:
-        return ~search.root.converged & (search.steps < MAX_STEPS)
+        return ~_converged(search) & (search.steps < MAX_STEPS)
 
     def advance(search: _Search) -> _Search:
-        x = search.root.x
-        value, slope, doubt, memory = probe(x, search.root.memory)
-        exact = doubt <= tol**2
-        sign_known = exact | (doubt < jnp.abs(value) / 2)
-        low = jnp.where(sign_known & (value < 0), x, search.low)
-        high = jnp.where(sign_known & (value > 0), x, search.high)
+        moved = _step(search)
+        return moved._replace(probe=probe(moved.x, search.probe.memory))
 
-        step = -value / slope
-        early = search.steps < _FREE_STEPS
-        shrinking = early | (jnp.abs(step) <= jnp.maximum(0.8 * search.last_move, tol))
-        newton = (x + step >= low) & (x + step <= high) & shrinking
-        moves = sign_known | (early & newton)
-        move = jnp.where(moves, jnp.where(newton, step, (low + high) / 2 - x), 0)
+    def filled(value: Numbers) -> Array:
+        return jnp.full_like(start, value)
 
-        settled = newton & (jnp.abs(step) <= tol) & ((jnp.abs(value) <= tol) | (search.last_move <= tol))
-        converged = exact & (settled | (high - low <= tol**2 * (1 + jnp.abs(x))))
-        last_move = jnp.where(moves, jnp.abs(move), search.last_move)
-        return _Search(Root(x + move, converged, memory), low, high, last_move, search.steps + 1)
+    unknown = Probe(filled(0), filled(1), filled(jnp.inf), memory)
+    first = _Search(start, filled(low), filled(high), filled(jnp.inf), jnp.array(0, jnp.int32), unknown)
+    last = jax.lax.while_loop(unfinished, advance, first)
+    x = jnp.clip(last.x - last.probe.value / last.probe.slope, last.low, last.high)
+    return Root(x, _converged(last), last.probe.memory)
 
-    first = _Search(
-        Root(start, jnp.array(False), memory),
-        jnp.full_like(start, low),
-        jnp.full_like(start, high),
-        jnp.full_like(start, jnp.inf),
-        jnp.array(0, jnp.int32),
-    )
-    return jax.lax.while_loop(unfinished, advance, first).root
+
+def _converged(search: _Search) -> Array:
+    tol, (value, slope, doubt, _) = tolerance(), search.probe
+    # A steep function must also be small, unless rounding keeps it from shrinking.
+    settled = (jnp.abs(value) <= tol * slope) & ((jnp.abs(value) <= tol) | (search.last_move <= tol))
+    return (doubt <= tol**2) & (settled | (search.high - search.low <= tol**2 * (1 + jnp.abs(search.x))))
+
+
+def _step(search: _Search) -> _Search:
+    tol, x, (value, slope, doubt, _) = tolerance(), search.x, search.probe
+    sign_known = doubt <= jnp.maximum(jnp.abs(value) / 2, tol**2)
+    low = jnp.where(sign_known & (value < 0), x, search.low)
+    high = jnp.where(sign_known & (value > 0), x, search.high)
+
+    step = -value / slope
+    early = search.steps < _FREE_STEPS
+    shrinking = early | (jnp.abs(step) <= jnp.maximum(0.8 * search.last_move, tol))
+    newton = (x + step >= low) & (x + step <= high) & shrinking
+    moves = sign_known | (early & newton & (step != 0))
+    move = jnp.where(newton, step, (low + high) / 2 - x)
+    last_move = jnp.where(moves, jnp.abs(move), search.last_move)
+    return _Search(jnp.where(moves, x + move, x), low, high, last_move, search.steps + 1, search.probe)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

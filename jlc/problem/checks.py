@@ -82,7 +82,7 @@ def count(name: str, value: Any, least: int = 1) -> int:
 
 def common_shape(named: dict[str, Any]) -> tuple[int, ...]:
     """The shape that the values broadcast to."""
-    shapes = {name: np.shape(value) for name, value in named.items()}
+    shapes = {name: getattr(value, "shape", ()) for name, value in named.items()}
     try:
         return np.broadcast_shapes(*set(shapes.values()))
     except ValueError:
