@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
 
 CPU_BATCH = 512
 """Points in one vectorised batch on a CPU, where more would spill out of the cache."""
@@ -48,3 +49,14 @@ def pointwise(function: Callable[[Any], Any], tree: Any, core_ndims: Any, cpu_ba
 
     results = map_in_batches(at_point, {index: flatten(index) for index in batched}, cpu_batch)
     return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), results)
+
+
+@custom_vmap
+def any_in_batch(flag: jax.Array) -> jax.Array:
+    """`flag.any()` across enclosing `vmap`s too, so that a `lax.cond` on it can still skip its work."""
+    return flag.any()
+
+
+@any_in_batch.def_vmap
+def _any_in_batch_vmap(size: int, batched: list[bool], flag: jax.Array) -> tuple[jax.Array, bool]:
+    return any_in_batch(flag), False

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -94,3 +95,13 @@ def instance(name: str, value: Any, kind: type, example: str) -> None:
     """Refuse a value of another type."""
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be {example}, got {value!r:.80}")
+
+
+def random_key(key: Any) -> Any:
+    """One JAX key, of the typed kind."""
+    dtype = getattr(key, "dtype", None)
+    if dtype == np.uint32 and key.shape == (2,):
+        return jax.random.wrap_key_data(key)
+    if dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key) or key.shape:
+        raise TypeError(f"key must be one JAX key, such as jax.random.key(0), got {key!r:.80}")
+    return key

@@ -65,9 +65,7 @@ class Task(eqx.Module):
         return Task(values.size, Empirical(values), teacher, noise_variance)
 
     @staticmethod
-    def from_kernel(
-        eigenvalues: Any, target_power: Any, noise_variance: Any = 0, multiplicities: Any = None
-    ) -> "Task":
+    def from_kernel(eigenvalues: Any, target_power: Any, noise_variance: Any = 0, multiplicities: Any = None) -> "Task":
         """A task in the convention of kernel regression, where `ridge` is scikit-learn's `alpha`.
 
         `target_power` is each mode's share of E[y²], not each multiplet's. Power on a zero

@@ -78,7 +78,9 @@ def _decompose_point(system: System) -> Decomposition:
         bias=vanishing(t.bias),
         samples=vanishing(t.bias * g / one_less_g),
         features=vanishing(of_features * t.remainder_less_bias),
-        samples_features=report(jnp.where(t.data_pole & ~t.layer_pole, 0, of_both * t.zeta * shared), t.signal_diverges),
+        samples_features=report(
+            jnp.where(t.data_pole & ~t.layer_pole, 0, of_both * t.zeta * shared), t.signal_diverges
+        ),
         noise=report(noise * g / one_less_g, t.data_pole & (noise > 0)),
         noise_features=report(noise * t.zeta * of_both * t.mu / one_less_g, t.layer_pole & (noise > 0)),
     )

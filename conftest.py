@@ -1,0 +1,27 @@
+"""Settings for the tests, and for the examples in docstrings."""
+
+import os
+
+# Tests spend their time compiling, not running. Subprocesses inherit these.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import jax
+import numpy as np
+import pytest
+
+import jlc
+
+jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture(autouse=True)
+def _example_names(doctest_namespace):
+    doctest_namespace.update(jax=jax, jlc=jlc, np=np)
+
+
+@pytest.fixture
+def float32():
+    with jax.enable_x64(False):
+        yield

@@ -1,0 +1,53 @@
+"""Matrix factorisations that are safe under `vmap`.
+
+On a CPU, two batched LAPACK calls that run at once can each wait for the other's threads.
+So there a batch is factorised one matrix at a time.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_batching import sequential_vmap
+
+from jlc.numerics.arrays import matmul
+
+
+def _unbatched_on_cpu(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+    @jax.custom_jvp
+    def wrapped(matrix: Array) -> Any:
+        return jax.lax.platform_dependent(matrix, cpu=sequential_vmap(function), default=function)
+
+    wrapped.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
+    return wrapped
+
+
+def _cholesky(matrix: Array) -> Array:
+    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+def _invert_cholesky(matrix: Array) -> Array:
+    return jax.lax.linalg.triangular_solve(_cholesky(matrix), jnp.eye(len(matrix)), left_side=True, lower=True)
+
+
+cholesky = _unbatched_on_cpu(_cholesky)
+triangular_factor = _unbatched_on_cpu(lambda matrix: jnp.linalg.qr(matrix, mode="r"))
+thin_svd = _unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)))
+_inverse_cholesky = _unbatched_on_cpu(_invert_cholesky)
+
+
+@jax.custom_jvp
+def whitener(matrix: Array) -> Array:
+    """L⁻¹ for matrix = LLᵀ, or zeros if it is not positive definite. Its leading blocks whiten the matrix's."""
+    inverse = _inverse_cholesky(matrix)
+    return jnp.where(jnp.isfinite(inverse[-1, -1]), inverse, 0)
+
+
+@whitener.defjvp
+def _whitener_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = whitener(*primals)
+    change = matmul(inverse, matmul(tangents[0], inverse.T))
+    lower_half = jnp.tri(len(inverse)) - jnp.eye(len(inverse)) / 2
+    return inverse, -matmul(change * lower_half, inverse)

@@ -1,0 +1,71 @@
+"""What the machine offers: cores, threads and memory."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jlc.numerics.arrays import precision
+
+
+def in_parallel(function: Callable[[Any], Any], jobs: Iterable[Any], workers: int) -> Iterator[Any]:
+    """The results in order, computed by threads with only a few in flight.
+
+    XLA runs one small program on one core, but programs from different threads side by side.
+    The first job runs alone, so that it alone compiles.
+    """
+    jobs = iter(jobs)
+    yield from map(function, itertools.islice(jobs, 1 if workers > 1 else None))
+    # JAX's context managers are local to a thread.
+    x64, device = precision().bits == 64, jax.config.values["jax_default_device"]
+
+    def run(job: Any) -> Any:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return function(job)
+
+    with ThreadPoolExecutor(workers) as pool:
+        pending = deque(pool.submit(run, job) for job in itertools.islice(jobs, 2 * workers))
+        try:
+            while pending:
+                result = pending.popleft().result()
+                pending.extend(pool.submit(run, job) for job in itertools.islice(jobs, 1))
+                yield result
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def cpu_cores() -> int:
+    """How many programs to run side by side: one on an accelerator."""
+    if jax.default_backend() != "cpu":
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def host_memory() -> float:
+    """Bytes of main memory, within a container's limit. Infinite where the system does not say."""
+    try:
+        total = float(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    except (AttributeError, ValueError, OSError):
+        return float("inf")
+    try:
+        return min(total, float(Path("/sys/fs/cgroup/memory.max").read_text()))
+    except (OSError, ValueError):
+        return total
+
+
+def device_memory() -> float:
+    """Bytes of memory on the default device."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_memory()
+
+
+def require_memory(needed: float, available: float, what: str, remedy: str) -> None:
+    """Refuse work that cannot fit, before any of it is allocated."""
+    if needed > available:
+        raise ValueError(
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory, but there are {available / 1e9:,.1f} GB: {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""Finite-size experiments. They draw matrices and fit, and know nothing of the theory."""

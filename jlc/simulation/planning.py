@@ -1,0 +1,169 @@
+"""From a broadcast task, model and sample counts to batches of padded setups."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
+from jlc.numerics.hardware import device_memory, require_memory
+from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, counts
+from jlc.problem.models import LearnedFeatures, Model, problem_shape
+from jlc.problem.spectra import Empirical, Isotropic, PowerLaw, Spectrum
+from jlc.problem.tasks import Task
+from jlc.simulation.experiment import Layout, Setup
+from jlc.simulation.scale_prior import scale_prior
+from jlc.simulation.scheduling import schedule_curves
+
+
+class Group(NamedTuple):
+    """Setups that one kernel runs."""
+
+    setups: Setup
+    layout: Layout
+    trial_bytes: int
+
+
+class Plan(NamedTuple):
+    """The groups, and where each requested point lies among their flattened results."""
+
+    groups: list[Group]
+    positions: np.ndarray
+
+
+class _Side(NamedTuple):
+    """The input or a layer, with one row for each setup."""
+
+    size: np.ndarray
+    depth: np.ndarray
+    variances: Numbers
+    valid: Numbers
+
+
+def plan(task: Task, model: Model, n_samples: Any) -> Plan:
+    """Axes along which only the sample count changes make curves, which share their draws."""
+    n_samples = counts("n_samples", n_samples)
+    shape, grid = problem_shape(task, model, n_samples=n_samples), problem_shape(task, model)
+    grid = (1,) * (len(shape) - len(grid)) + grid
+    points = np.arange(math.prod(shape)).reshape(shape)
+    if points.size == 0:
+        return Plan([], points)
+    points = points.transpose(np.argsort([size == 1 for size in grid], kind="stable")).reshape(math.prod(grid), -1)
+    curves = np.broadcast_to(n_samples, shape).ravel()[points]
+
+    def flat(value: Numbers, core: int = 0) -> Numbers:
+        trailing = np.shape(value)[np.ndim(value) - core :]
+        return namespace(value).broadcast_to(value, grid + trailing).reshape(len(curves), *trailing)
+
+    learned = isinstance(model, LearnedFeatures)
+    sizes, depths = [counts("dim", task.dim)], [np.ones((), int)]
+    for number, layer in enumerate(model.layers, 1):
+        sizes.append(counts(f"width of layer {number}", layer.width))
+        depths.append(counts(f"depth of layer {number}", layer.depth, least=0))
+    drawn = [0] if learned else [index for index, depth in enumerate(depths) if depth.any()]
+    trial_bytes = _trial_bytes(curves, [int(sizes[i].max()) for i in drawn], [int(depths[i].max()) for i in drawn])
+    require_memory(trial_bytes, device_memory(), "one trial", "use smaller sizes in the same ratios, or predict")
+
+    sides = []
+    for index, spectrum in enumerate([task.spectrum, *(layer.spectrum for layer in model.layers)]):
+        listed = _eigenvalues(spectrum, sizes[index]) if index in drawn else np.ones(1)
+        valid = _valid(spectrum, listed) & (spectrum.scale == 1 if learned and index else True)  # pyright: ignore
+        sides.append(
+            _Side(flat(sizes[index]), flat(depths[index]), flat(listed / sizes[index][..., None], 1), flat(valid))
+        )
+    teacher = flat(_teacher(task, sizes[0]), 1)
+    scalars = [flat(value) for value in (task.noise_variance, model.ridge, model.prior_variance)]
+
+    # A depth of 0 changes the shapes of the matrices, so each pattern of absent layers has its own kernel.
+    patterns, membership = np.unique([side.depth > 0 for side in sides], axis=1, return_inverse=True)
+    groups, members = [], [np.flatnonzero(membership == index) for index in range(patterns.shape[1])]
+    for present, rows in zip(patterns.T, members, strict=True):
+        chosen = [side for side, kept in zip(sides, present, strict=True) if kept]
+        own = jax.tree.map(lambda leaf, rows=rows: leaf[rows], (curves, chosen, teacher, scalars))
+        groups.append(Group(*_setups(*own, learned, task.teacher is None), trial_bytes))
+    return Plan(groups, np.argsort(points[np.concatenate(members)].ravel()).reshape(shape))
+
+
+def _trial_bytes(curves: np.ndarray, sizes: list[int], depths: list[int]) -> int:
+    rows, dim, rank = int(curves.max()), sizes[0], min(sizes)
+    weights = max(
+        (n * max(before, n if m > 1 else 0, dim) for before, n, m in zip([dim, *sizes], sizes, depths, strict=False))
+    )
+    entries = 3 * weights + rows * (2 * dim + 4 * rank) + 10 * rank * dim + 3 * curves.shape[1] * (rows + dim)
+    return entries * precision().bits // 8
+
+
+def _padded(sizes: np.ndarray, lists: dict[int, Numbers]) -> Numbers:
+    """For each of the sizes, its list, filled up with zeros."""
+    xp, longest = namespace(lists), max(lists)
+    padded = 0.0
+    for size, values in lists.items():
+        filled = xp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, longest - size)])
+        padded = xp.where(sizes[..., None] == size, filled, padded)
+    return padded
+
+
+def _eigenvalues(spectrum: Spectrum, sizes: np.ndarray) -> Numbers:
+    return _padded(sizes, {n: spectrum.eigenvalues(n) for n in np.unique(sizes).tolist()})
+
+
+def _teacher(task: Task, dims: np.ndarray) -> Numbers:
+    teacher, spectrum = np.ones(()) if task.teacher is None else task.teacher, task.spectrum
+    if teacher.ndim and isinstance(spectrum, Empirical):
+        return _padded(dims, {n: teacher[spectrum._indices(n)] for n in np.unique(dims).tolist()})
+    return teacher * np.ones(dims.max())
+
+
+def _valid(spectrum: Spectrum, listed: Numbers) -> Numbers:
+    valid = NON_NEGATIVE.holds(listed).all(-1) & (listed > 0).any(-1)
+    if isinstance(spectrum, Isotropic | PowerLaw):
+        valid &= POSITIVE.holds(spectrum.decay if isinstance(spectrum, PowerLaw) else spectrum.scale)
+    return valid
+
+
+def _setups(
+    curves: np.ndarray,
+    sides: list[_Side],
+    teacher: Numbers,
+    scalars: list[Numbers],
+    learned: bool,
+    random_teacher: bool,
+) -> tuple[Setup, Layout]:
+    noise, ridge, prior = scalars
+    valid = NON_NEGATIVE.holds(noise) & NON_NEGATIVE.holds(ridge) & POSITIVE.holds(prior) & FINITE.holds(teacher).all(1)
+    for side in sides:
+        valid = valid & side.valid
+
+    priors = None
+    if learned and len(sides) > 1:
+        widths, depths = (np.array(column).T.tolist() for column in list(zip(*sides[1:], strict=True))[:2])
+        tables = [scale_prior(tuple(n), tuple(m)) for n, m in zip(widths, depths, strict=True)]
+        priors, sides = jax.tree.map(lambda *leaves: np.stack(leaves), *tables), sides[:1]
+
+    scales, ranks = [], []
+    for side in sides:
+        xp = namespace(side.variances)
+        # Traced eigenvalues are planned for as if none were zero. If one is, the SVD takes over.
+        ranks.append((side.variances > 0).sum(1) if xp is np else side.size)
+        order = xp.argsort(-side.variances, axis=1, stable=True)[:, : ranks[-1].max()]
+        variances = xp.take_along_axis(side.variances, order, axis=1)
+        usable = POSITIVE.holds(variances)
+        scales.append(xp.where(usable, xp.sqrt(xp.where(usable, variances, 1)), 0))
+        if side is sides[0]:
+            teacher = namespace(teacher, order).take_along_axis(teacher, order, axis=1)
+    rank = np.min(ranks, axis=0)
+    schedule, few_rows, span = schedule_curves(curves, rank)
+
+    depths = np.array([side.depth for side in sides[1:]], np.int32).reshape(-1, len(curves)).T
+    layout = Layout(
+        rows=int(curves.max()),
+        rank=int(rank.max()),
+        full_rank=bool((rank == ranks[0]).all()),
+        few_rows=few_rows,
+        span=span,
+        depths=tuple(depths.max(0).tolist()),
+        random_teacher=random_teacher,
+        tempered=priors is not None and not (is_concrete(ridge) and (ridge == 0).all()),
+    )
+    return Setup(curves, schedule, tuple(scales), depths, teacher, noise, ridge, prior, valid, priors), layout

@@ -1,0 +1,77 @@
+"""The prior of a deep linear network's scale C = ∏ χ²ₙ/n, far into both tails.
+
+Given its later layers, the network is a linear model whose prior variance is multiplied by C.
+The density of log C is a convolution, but its Mellin transform is a product of gamma functions.
+That is inverted on a contour through the saddle point, which keeps the relative accuracy.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import special
+
+from jlc.numerics.arrays import Numbers
+
+_CELLS, _ORDER = 80, 16
+_HIGHEST = 60.0
+
+
+class ScalePrior(NamedTuple):
+    """The log density of log C, as Chebyshev series on equal cells."""
+
+    low: Numbers
+    high: Numbers
+    coefficients: Numbers
+
+    def log_density(self, log_scale: Array) -> Array:
+        position = (log_scale - self.low) / (self.high - self.low) * _CELLS
+        cell = jnp.clip(position.astype(jnp.int32), 0, _CELLS - 1)
+        x, series = 2 * (position - cell) - 1, jnp.asarray(self.coefficients)[cell]
+        current = previous = 0.0
+        for degree in range(_ORDER - 1, 0, -1):
+            current, previous = series[..., degree] + 2 * x * current - previous, current
+        return series[..., 0] + x * current - previous
+
+
+@lru_cache(maxsize=1024)
+def scale_prior(widths: tuple[int, ...], depths: tuple[int, ...]) -> ScalePrior:
+    """Tabulate the prior of a network with these layers."""
+    shapes, index = np.unique(np.array(widths) / 2, return_inverse=True)
+    counts = np.bincount(index, weights=depths)
+    mean = counts @ (special.digamma(shapes) - np.log(shapes))
+    low = min(-100.0, mean - 15 * np.sqrt(counts @ special.polygamma(1, shapes)))
+
+    points = np.polynomial.chebyshev.chebpts1(_ORDER)
+    logs = low + (_HIGHEST - low) / _CELLS * (np.arange(_CELLS)[:, None] + (points + 1) / 2)
+    if counts.sum() == 1:
+        density = -shapes[0] * (np.expm1(logs) - logs)
+    else:
+        density = _invert_mellin(logs.ravel(), shapes, counts).reshape(logs.shape)
+    return ScalePrior(low, _HIGHEST, np.polynomial.chebyshev.chebfit(points, density.T, _ORDER - 1).T)
+
+
+def _invert_mellin(logs: np.ndarray, shapes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The log density, up to a constant. The transform's variable is measured from its first pole."""
+    offsets, target = shapes - shapes[0], logs + counts @ np.log(shapes)
+    below, above = np.full(logs.shape, -15.0), np.full(logs.shape, 100.0)
+    for _ in range(56):
+        middle = (below + above) / 2
+        beyond = special.digamma(np.exp(middle)[:, None] + offsets) @ counts > target
+        below, above = np.where(beyond, below, middle), np.where(beyond, middle, above)
+    saddle = np.exp(above)
+    width = (special.polygamma(1, saddle[:, None] + offsets) @ counts) ** -0.5
+
+    def exponent(z: np.ndarray) -> np.ndarray:
+        gammas = sum(count * special.loggamma(z + offset) for count, offset in zip(counts, offsets, strict=True))
+        return gammas - z * target[:, None] + shapes[0] * logs[:, None]
+
+    # A hyperbola that bends towards the poles, along which the integrand dies quickly.
+    tau = 0.08 * (np.arange(72) + 0.5)
+    path, velocity = 1j * np.sinh(tau) - 0.4 * (np.cosh(tau) - 1), np.cosh(tau) + 0.4j * np.sinh(tau)
+    peak = exponent(saddle[:, None])
+    # Far out the integrand is Gaussian, and differences of log Γ are lost to rounding.
+    relative = np.where(saddle[:, None] > 1e7, path**2 / 2, exponent(saddle[:, None] + width[:, None] * path) - peak)
+    return peak[:, 0] - counts @ special.gammaln(shapes) + np.log(width * (np.exp(relative) @ velocity).real)
