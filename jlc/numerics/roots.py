@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, precision
+from jlc.numerics.arrays import Numbers, matmul, precision
 
 MAX_STEPS = 200
 _FREE_STEPS = 8
@@ -116,3 +116,20 @@ def _implicit_jvp(
     _, slope = jax.jvp(lambda x: residual(x, parameters), (root,), (jnp.ones_like(root),))
     _, push = jax.jvp(lambda p: residual(root, p), (parameters,), (tangents[1],))
     return root, -push / slope
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def implicit_system(residual: Callable[[Array, Any], Array], root: Array, parameters: Any) -> Array:
+    """`implicit` for coupled equations. The root stays put along directions that they leave open."""
+    return root
+
+
+@implicit_system.defjvp
+def _implicit_system_jvp(
+    residual: Callable[[Array, Any], Array], primals: tuple[Array, Any], tangents: tuple[Array, Any]
+) -> tuple[Array, Array]:
+    parameters = primals[1]
+    root = implicit_system(residual, *primals)
+    jacobian = jax.jacfwd(residual)(root, parameters)
+    _, push = jax.jvp(lambda p: residual(root, p), (parameters,), (tangents[1],))
+    return root, -matmul(jnp.linalg.pinv(jacobian), push)

@@ -81,6 +81,13 @@ def capacity(size: Numbers, rank: Numbers) -> Array:
     return product + jnp.where((rank < 1) & (jnp.abs(error) <= 32 * precision().eps * product), error, 0)
 
 
+def threshold(system: System, among: Numbers = True) -> Array:
+    """The least capacity of the input and of the fixed layers `among`: the sample count at the peak."""
+    layers = capacity(system.widths, system.layer_ranks())
+    layers = jnp.where((system.depths > 0) & among & (not system.learned), layers, jnp.inf)
+    return jnp.append(layers, capacity(system.dim, system.data.rank)).min()
+
+
 def solve(system: System) -> Solution:
     """Solve at one point, with implicit derivatives."""
     least, samples, factors = _factors(system, merge_ties=system.ridge == 0)

@@ -53,6 +53,12 @@ class Prediction(eqx.Module):
     """Values of `Status`."""
 
 
+def check_metric(metric: Any) -> None:
+    """Refuse a name that is not one of the errors."""
+    if not isinstance(metric, str) or metric not in METRICS:
+        raise ValueError(f"metric must be one of {', '.join(METRICS)}, got {metric!r:.80}")
+
+
 def predict(task: Task, model: Model, n_samples: Any) -> Prediction:
     """The errors of `model` on `task` after `n_samples` samples.
 

@@ -75,6 +75,9 @@ class System:
             return per_stack[0] if per_stack else jnp.zeros(0)
         return jnp.concatenate(per_stack)[np.argsort(np.concatenate(self.members))]
 
+    def layer_ranks(self) -> Numbers:
+        return self.join([stack.rank for stack in self.stacks])
+
     def core_ndims(self) -> "System":
         """How many trailing axes of each leaf belong to one point."""
 

@@ -1,0 +1,133 @@
+"""Local descent: optax's L-BFGS along the active bounds and the budget, within a trust radius."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jlc.numerics.arrays import divide, precision, select
+from jlc.search.landscape import Landscape, Region
+
+_LBFGS = optax.scale_by_lbfgs(memory_size=6)
+_MOST_STEPS = 300
+_MOST_RETREATS = 40
+
+
+class Footing(NamedTuple):
+    """A point, with the constraints that act on it."""
+
+    x: Array
+    score: Array
+    slope: Array
+    """The score's gradient, less the part that the constraints push back."""
+    region: Region
+    held: Array
+    normal: Array
+    """The gradient of the overspend if the budget binds, else zero."""
+    multiplier: Array
+
+    def along_constraints(self, vector: Array) -> Array:
+        vector, normal = (jnp.where(self.held, 0, self.region.even_out(v)) for v in (vector, self.normal))
+        square = (normal**2).sum()
+        return vector - normal * divide((normal * vector).sum(), square, square > 0)
+
+
+class _Descent(NamedTuple):
+    here: Footing
+    memory: Any
+    step: Array
+    radius: Array
+    steps: Array
+
+
+def feasible(landscape: Landscape, x: Array) -> tuple[Array, Region]:
+    """A nearby point in the box and, if there is one, within the budget."""
+    if landscape.cost is None:
+        return landscape.settle(x)
+
+    def over_budget(state: tuple[Array, Region, Array]) -> Array:
+        return (landscape.spend(landscape.decode(state[0])) > landscape.budget) & (state[2] < _MOST_RETREATS)
+
+    def retreat(state: tuple[Array, Region, Array]) -> tuple[Array, Region, Array]:
+        x, region, count = state
+        excess, normal = jax.value_and_grad(landscape.overspend)(x)
+        normal = region.even_out(normal)
+        normal = jnp.where(region.holds_back(x, -normal), 0, normal)
+        square, margin = (normal**2).sum(), 8 * precision().eps * (1 + jnp.abs(x).max())
+        moved = x - normal * divide(excess + margin, square, square > 0)
+        return *landscape.settle(moved), jnp.where(square > 0, count + 1, _MOST_RETREATS)
+
+    return jax.lax.while_loop(over_budget, retreat, (*landscape.settle(x), jnp.array(0, jnp.int32)))[:2]
+
+
+def footing(landscape: Landscape, x: Array, region: Region) -> Footing:
+    """Evaluate a point, and work out which constraints are active."""
+    score, gradient = jax.value_and_grad(lambda x: landscape.score(landscape.decode(x)))(x)
+    gradient = region.even_out(jnp.nan_to_num(gradient, posinf=1, neginf=-1))
+    normal, multiplier = jnp.zeros_like(x), jnp.zeros(())
+    if landscape.cost is not None:
+        excess, normal = jax.value_and_grad(landscape.overspend)(x)
+        normal = jnp.where(excess > -(precision().eps ** 0.6), region.even_out(normal), 0)
+        multiplier = _multiplier(x, region, gradient, normal)
+    slope = gradient + multiplier * normal
+    held = region.holds_back(x, -slope)
+    return Footing(x, score, jnp.where(held, 0, slope), region, held, jnp.where(multiplier > 0, normal, 0), multiplier)
+
+
+def _multiplier(x: Array, region: Region, gradient: Array, normal: Array) -> Array:
+    """The least price on the budget at which steepest descent spends no more.
+
+    The spending is piecewise linear in the price, with a corner where a bound lets go of a coordinate.
+    """
+
+    def spending(price: Array) -> Array:
+        direction = -(gradient + price * normal)
+        return jnp.where(region.holds_back(x, direction), 0, normal * direction).sum()
+
+    prices = jnp.append(jnp.maximum(divide(-gradient, normal, normal != 0), 0), 0)
+    spent = jax.vmap(spending)(prices)
+    below = jnp.where(spent > 0, prices, 0).max()
+    above = jnp.where(spent > 0, prices.max(), prices).min()
+    free = ~region.holds_back(x, -(gradient + (below + above) / 2 * normal))
+    square = jnp.where(free, normal**2, 0).sum()
+    return jnp.clip(divide(-jnp.where(free, normal * gradient, 0).sum(), square, square > 0), below, above)
+
+
+def descend(landscape: Landscape, x: Array) -> Footing:
+    """Follow the gradient from `x` to a local minimum."""
+    eps = float(precision().eps)
+
+    def unfinished(state: _Descent) -> Array:
+        return (state.steps == 0) | ((jnp.abs(state.step).max() > eps**0.58) & (state.steps < _MOST_STEPS))
+
+    def advance(state: _Descent) -> _Descent:
+        here = state.here
+        there = footing(landscape, *feasible(landscape, here.x + state.step))
+        # Close to a minimum the score is lost in rounding, but its slope is not.
+        level = there.score <= here.score + 16 * eps * (1 + jnp.abs(here.score))
+        better = (there.score < here.score) | (level & (_length(there.slope) < 0.9 * _length(here.slope)))
+        better |= state.steps == 0
+
+        same_face = (there.held == here.held).all() & ((there.multiplier > 0) == (here.multiplier > 0))
+        curved = same_face & (((there.x - here.x) * (there.slope - here.slope)).sum() > 0)
+        newton, memory = _LBFGS.update(there.slope, select(curved, state.memory, _LBFGS.init(x)), there.x)
+        newton = -there.along_constraints(jnp.asarray(newton))
+        steepest = -divide(there.slope, _length(there.slope), _length(there.slope) > 0) * state.radius
+        step = jnp.where(curved & ((newton * there.slope).sum() < 0), newton, steepest)
+
+        tried = _length(state.step)
+        radius = jnp.where(better, jnp.maximum(state.radius, 2 * tried), tried / 4)
+        step = jnp.where(better, step, state.step)
+        step *= jnp.minimum(1, divide(radius, _length(step), _length(step) > 0))
+        return _Descent(*select(better, (there, memory), (here, state.memory)), step, radius, state.steps + 1)
+
+    zeros, flags = jnp.zeros_like(x), jnp.zeros(x.shape, bool)
+    nowhere = Footing(x, jnp.full((), jnp.inf, x.dtype), zeros, Region(x, x, flags), flags, zeros, jnp.zeros(()))
+    first = _Descent(nowhere, _LBFGS.init(x), zeros, jnp.full((), 0.5, x.dtype), jnp.array(0, jnp.int32))
+    return jax.lax.while_loop(unfinished, advance, first).here
+
+
+def _length(vector: Array) -> Array:
+    return jnp.sqrt((vector**2).sum())

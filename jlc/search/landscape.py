@@ -1,0 +1,154 @@
+"""One search problem, in logarithmic coordinates."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import Numbers, precision
+from jlc.problem.models import Model
+from jlc.search.variables import Cost, Variable, parameter_count, with_values
+from jlc.theory.fixed_point import threshold
+from jlc.theory.prediction import Prediction, predict_point
+from jlc.theory.system import System
+
+
+class Region(NamedTuple):
+    """A box on which the error has no kink, provided that the `tied` coordinates move together."""
+
+    low: Array
+    high: Array
+    tied: Array
+
+    def even_out(self, vector: Array) -> Array:
+        """Average over the tied coordinates."""
+        return jnp.where(self.tied, jnp.where(self.tied, vector, 0).sum() / jnp.maximum(self.tied.sum(), 1), vector)
+
+    def holds_back(self, x: Array, direction: Array) -> Array:
+        """Which coordinates cannot follow `direction`."""
+        held = ((x <= self.low) & (direction <= 0)) | ((x >= self.high) & (direction >= 0))
+        return jnp.where(self.tied, (held & self.tied).any(), held)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Landscape:
+    """A metric to minimise between `low` and `high`, within a budget."""
+
+    system: System
+    model: Model
+    """A template for the argument of a user's cost function."""
+    low: Numbers
+    high: Numbers
+    budget: Numbers
+    variables: tuple[Variable, ...] = field(metadata={"static": True})
+    metric: str = field(metadata={"static": True})
+    cost: Cost = field(metadata={"static": True})
+
+    def core_ndims(self) -> "Landscape":
+        model = jax.tree.map(jnp.ndim, self.model)
+        return replace(self, system=self.system.core_ndims(), model=model, low=1, high=1, budget=0)
+
+    def named(self, *names: str) -> np.ndarray:
+        return np.array([variable.name in names for variable in self.variables])
+
+    def start(self) -> Array:
+        """The values that the caller's model and sample count had."""
+        system = self.system
+        own = [getattr(system, n) if layer is None else getattr(system, n + "s")[layer] for n, layer in self.variables]
+        return jnp.clip(jnp.stack(own), self.low, self.high)
+
+    def at(self, values: Array) -> System:
+        changes = {}
+        for index, (name, layer) in enumerate(self.variables):
+            if layer is None:
+                changes[name] = values[index]
+            else:
+                before = changes.get(name + "s", getattr(self.system, name + "s"))
+                changes[name + "s"] = jnp.where(np.arange(before.size) == layer, values[index], before)
+        return replace(self.system, **changes)
+
+    def predict(self, values: Array) -> Prediction:
+        return predict_point(self.at(values))
+
+    def score(self, values: Array) -> Array:
+        """The metric's logarithm: finite at a pole, and infinite over budget or where the solver fails."""
+        metric, limits = getattr(self.predict(values), self.metric), precision()
+        score = jnp.log(jnp.clip(metric, limits.tiny**0.9, limits.max**0.9))
+        return jnp.where(jnp.isnan(metric) | ~(self.spend(values) <= self.budget), jnp.inf, score)
+
+    def spend(self, values: Array) -> Array:
+        system = self.at(values)
+        if self.cost is None:
+            return jnp.zeros(())
+        if isinstance(self.cost, str):
+            return self.parameters(values) * (system.n_samples if self.cost == "compute" else 1)
+        layers = [Variable(name, i) for name in ("width", "depth") for i in range(system.widths.size)]
+        everything = (*layers, Variable("ridge", None), Variable("prior_variance", None))
+        own = jnp.concatenate([system.widths, system.depths, jnp.stack([system.ridge, system.prior_variance])])
+        return jnp.asarray(self.cost(with_values(self.model, everything, own), system.n_samples), dtype=float)
+
+    def parameters(self, values: Array) -> Array:
+        system = self.at(values)
+        return parameter_count(system.dim, system.widths, system.depths)
+
+    def overspend(self, x: Array) -> Array:
+        """About log(cost/budget), which is close to linear in the coordinates."""
+        return jnp.arcsinh(1e3 * self.spend(self.decode(x)) / self.budget) - math.asinh(1e3)
+
+    def encode(self, values: Array) -> Array:
+        """Coordinates. A width's is the logarithm of its layer's capacity."""
+        return jnp.log((values + self._offsets()) * self._ranks())
+
+    def decode(self, x: Array) -> Array:
+        """Values, which meet their bounds exactly."""
+        values = jnp.exp(x) / self._ranks() - self._offsets()
+        margin = 4 * precision().eps * (1 + jnp.abs(x))
+        exact = jnp.where(x >= self.encode(self.high) - margin, self.high, values)
+        exact = jnp.where(x <= self.encode(self.low) + margin, self.low, exact)
+        return jax.lax.stop_gradient(exact) + (values - jax.lax.stop_gradient(values))
+
+    def _offsets(self) -> Array:
+        """What lets a depth or a ridge reach 0 on a logarithmic scale."""
+        ridge = jnp.where(self.high > 0, self.high, 1) * precision().eps ** 0.8
+        return jax.lax.stop_gradient(jnp.where(self.named("depth"), 1.0, jnp.where(self.low == 0, ridge, 0)))
+
+    def _ranks(self) -> Array:
+        ranks = self.system.layer_ranks()
+        return jnp.stack([ranks[layer] if name == "width" else 1.0 for name, layer in self.variables])
+
+    def capacities(self, values: Array) -> tuple[Array, Array]:
+        """The least capacity of all, and the least among the input and the layers of fixed width."""
+        system = self.at(values)
+        fixed = np.array([Variable("width", index) not in self.variables for index in range(system.widths.size)], bool)
+        return threshold(system), threshold(system, fixed)
+
+    def plateau_edges(self, values: Array) -> Array:
+        """For each width and the sample count, where growing may stop making a difference."""
+        least, fixed = self.capacities(values)
+        return jnp.where(self.named("width"), fixed / self._ranks(), least)
+
+    def settle(self, x: Array) -> tuple[Array, Region]:
+        """Move into the box, and onto the smooth part of the landscape that has the same error.
+
+        Past the threshold and without a ridge, only the least capacity counts. So wider layers
+        shrink to it and stay tied to it, and none need exceed a capacity that cannot change.
+        """
+        low, high = self.encode(self.low), self.encode(self.high)
+        x, widths = jnp.clip(x, low, high), self.named("width")
+        if self.system.learned or not widths.any():
+            return x, Region(low, high, jnp.zeros(x.shape, bool))
+        values = self.decode(x)
+        system, (least, fixed) = self.at(values), self.capacities(values)
+        present = jnp.stack([system.depths[layer or 0] > 0 for _, layer in self.variables])
+        kinked = widths & present & (system.ridge == 0) & (least < system.n_samples)
+        # Just inside the edge, where the slope is still that of the bottleneck.
+        edge = jnp.log(fixed) - 64 * precision().eps * (1 + jnp.abs(jnp.log(fixed)))
+        high = jnp.where(kinked, jnp.clip(edge, low, high), high)
+        common = jnp.minimum(jnp.where(kinked, x, jnp.inf).min(), edge)
+        x = jnp.where(kinked, jnp.clip(common, low, high), x)
+        return x, Region(low, high, kinked & (x == common))

@@ -1,0 +1,152 @@
+"""`optimize`: the best architecture in a box."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import is_concrete, precision
+from jlc.numerics.batching import pointwise
+from jlc.numerics.marks import mark
+from jlc.numerics.roots import implicit_system
+from jlc.problem.models import Model, problem_shape
+from jlc.problem.tasks import Task
+from jlc.search.choices import best_of, pinned, round_sizes, snap
+from jlc.search.descent import Footing, descend, footing
+from jlc.search.landscape import Landscape
+from jlc.search.starts import choose_starts
+from jlc.search.variables import SIZES, Cost, Variable, read_box, read_budget, with_values
+from jlc.theory.prediction import check_metric
+from jlc.theory.system import Status, assemble
+
+
+class Optimum(eqx.Module):
+    """The best point that `optimize` found."""
+
+    model: Model
+    n_samples: Array
+    value: Array
+    """The metric there."""
+    at_bound: dict[str, Array]
+    """Keyed like `over`: −1 at the lower bound, +1 at the upper, else 0. Layers lie along a last axis."""
+    status: Array
+
+
+class _Found(NamedTuple):
+    values: Array
+    n_samples: Array
+    value: Array
+    at_bound: Array
+    status: Array
+    spent: Array
+
+
+def optimize(
+    task: Task,
+    model: Model,
+    n_samples: Any,
+    *,
+    over: Mapping[str, Any],
+    metric: str,
+    cost: Cost = None,
+    budget: Any = None,
+    integer: bool = False,
+) -> Optimum:
+    """Minimise `metric` over a box, on both sides of every pole. Ties go to the smaller model.
+
+    Arguments broadcast as in `predict`, `budget` and the bounds included. The value, and an
+    optimum that is unique, have implicit derivatives.
+
+    Args:
+        task: The task.
+        model: The model, which supplies every number that `over` does not vary.
+        n_samples: The sample count, unless `over` varies it.
+        over: Maps "width", "depth", "ridge", "prior_variance" or "n_samples" to `(low, high)`.
+            Widths and depths may instead list a range, or `None`, for each layer.
+        metric: "excess_error", "gibbs_error", "test_error" or "train_error".
+        cost: "parameters" (all weights), "compute" (weights × samples), or a differentiable
+            function of `(model, n_samples)`.
+        budget: The most that `cost` may be.
+        integer: Whether widths, depths and the sample count must be whole.
+    """
+    check_metric(metric)
+    system = assemble(task, model, n_samples, many_solves=True)
+    variables, low, high = read_box(over, model, integer)
+    budget = read_budget(cost, budget)
+    problem_shape(task, model, n_samples=system.n_samples, budget=budget, over=low[..., 0])
+    landscape = Landscape(system, model, low, high, budget, variables, metric, cost)
+    found = _search(landscape, integer and bool(landscape.named(*SIZES).any()))
+
+    if cost is not None and is_concrete(found.spent, budget):
+        spent, allowed = np.broadcast_arrays(found.spent, budget)
+        if (impossible := spent > allowed * (1 + precision().eps)).any():
+            raise ValueError(
+                f"a budget of {allowed[impossible][0]:g} is impossible: the cheapest point found in the box costs "
+                f"{spent[impossible][0]:g}. Raise the budget, or lower the bounds in over"
+            )
+
+    def flags(name: str) -> Array:
+        if name not in ("width", "depth"):
+            return found.at_bound[..., variables.index(Variable(name, None))]
+        own = [Variable(name, layer) for layer in range(len(model.layers))]
+        columns = np.array([variables.index(variable) if variable in variables else -1 for variable in own])
+        return found.at_bound[..., columns] * (columns >= 0)
+
+    best = with_values(model, variables, found.values)
+    return Optimum(best, found.n_samples, found.value, {name: flags(name) for name in over}, found.status)
+
+
+@partial(jax.jit, static_argnums=1)
+def _search(landscape: Landscape, integer: bool) -> _Found:
+    return pointwise(partial(_search_point, integer=integer), landscape, landscape.core_ndims(), cpu_batch=32)
+
+
+def _search_point(landscape: Landscape, integer: bool) -> _Found:
+    frozen = jax.lax.stop_gradient(landscape)
+    ends = jax.vmap(partial(descend, frozen))(choose_starts(frozen))
+    optima = jax.vmap(frozen.decode)(ends.x)
+    values = round_sizes(frozen, optima) if integer else optima[best_of(frozen, optima, ends.score)]
+    values = snap(frozen, values, integer)
+
+    spent = frozen.spend(values)
+    allowed = (spent <= frozen.budget) & (frozen.low <= frozen.high).all()
+    at_bound = jnp.where(values <= frozen.low, -1, jnp.where(values >= frozen.high, 1, 0)).astype(jnp.int32)
+    values = _differentiable(pinned(landscape, values, landscape.named(*SIZES) & integer), values)
+    prediction = landscape.predict(values)
+    status = jnp.where(allowed, prediction.status, Status.INVALID_INPUT).astype(jnp.int32)
+
+    answers = (values, landscape.at(values).n_samples, getattr(prediction, landscape.metric))
+    values, n_samples, value = (mark(answer, status == Status.OK, jnp.nan) for answer in answers)
+    return _Found(values, n_samples, value, at_bound, status, jnp.minimum(spent, frozen.spend(frozen.low)))
+
+
+def _differentiable(landscape: Landscape, values: Array) -> Array:
+    """The same values, with the derivatives that keep them optimal."""
+    frozen = jax.lax.stop_gradient(landscape)
+    optimum = footing(frozen, *frozen.settle(frozen.encode(values)))
+    root = implicit_system(_optimality, jnp.append(optimum.x, optimum.multiplier), (landscape, optimum))
+    moving = landscape.decode(root[:-1])
+    return values + (moving - jax.lax.stop_gradient(moving))
+
+
+def _optimality(root: Array, parameters: tuple[Landscape, Footing]) -> Array:
+    """The Karush–Kuhn–Tucker conditions, for the constraints that are active at the optimum."""
+    x, multiplier, (landscape, optimum) = root[:-1], root[-1], parameters
+    binding, old = optimum.multiplier > 0, optimum.region
+
+    def lagrangian(x: Array) -> Array:
+        metric = getattr(landscape.predict(landscape.decode(x)), landscape.metric)
+        usable = (metric > 0) & (metric < jnp.inf)
+        return jnp.log(jnp.where(usable, metric, 1)) + jnp.where(binding, multiplier * landscape.overspend(x), 0)
+
+    _, region = landscape.settle(optimum.x)
+    at_low, at_high = optimum.x <= old.low, optimum.x >= old.high
+    off_bound = jnp.where(at_low, x - region.low, jnp.where(at_high, x - region.high, 0))
+    free = old.even_out(jax.grad(lagrangian)(x))
+    balance = jnp.where(optimum.held, old.even_out(off_bound), free) + (x - old.even_out(x))
+    return jnp.append(balance, jnp.where(binding, landscape.overspend(x), multiplier))

@@ -1,0 +1,88 @@
+"""`samples_needed`: where a learning curve falls under a target for good."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import precision
+from jlc.numerics.batching import pointwise
+from jlc.numerics.marks import mark
+from jlc.numerics.roots import implicit
+from jlc.problem.checks import NON_NEGATIVE, numbers
+from jlc.problem.models import Model, problem_shape
+from jlc.problem.tasks import Task
+from jlc.theory.fixed_point import threshold
+from jlc.theory.prediction import check_metric, predict_point
+from jlc.theory.system import System, assemble
+
+_PEAKS = 3
+_ZOOM_POINTS = 9
+
+
+def samples_needed(task: Task, model: Model, target: Any, *, metric: str) -> Array:
+    """The least sample count from which `metric` stays at or under `target`.
+
+    It is `inf` if there is none, and 0 if the curve never exceeds the target. A dip before a
+    double-descent peak does not count. Arguments broadcast, and the result is differentiable.
+
+    >>> round(samples_needed(Task(100, noise_variance=1), jlc.Linear(), 0.5, metric="excess_error").item())
+    300
+    """
+    check_metric(metric)
+    target = numbers("target", target, NON_NEGATIVE)
+    problem_shape(task, model, target=target)
+    return _samples_needed(assemble(task, model, 1, many_solves=True), target, metric)
+
+
+@partial(jax.jit, static_argnums=2)
+def _samples_needed(system: System, target: Array, metric: str) -> Array:
+    return pointwise(lambda point: _last_crossing(*point, metric), (system, target), (system.core_ndims(), 0), 4)
+
+
+def _curve(system: System, metric: str, n_samples: Array) -> Array:
+    return getattr(predict_point(replace(system, n_samples=n_samples)), metric)
+
+
+def _miss(metric: str, n_samples: Array, parameters: tuple[System, Array]) -> Array:
+    return _curve(parameters[0], metric, n_samples) - parameters[1]
+
+
+def _last_crossing(system: System, target: Array, metric: str) -> Array:
+    frozen, level = jax.lax.stop_gradient((system, target))
+    curve = jnp.vectorize(partial(_curve, frozen, metric))
+    # Dense around the threshold, where the peak is, and reaching as far as the precision can follow.
+    reach = -math.log(precision().eps)
+    offsets = np.concatenate([np.geomspace(1e-5, 0.1, 20), np.geomspace(0.12, reach, 120)])
+    grid = threshold(frozen) * np.exp(np.concatenate([-offsets[::-1], [0], offsets]))
+    errors = curve(grid)
+
+    # A peak between two points may exceed the target unseen, so the highest ones are climbed.
+    index = jnp.arange(grid.size)
+    last = jnp.where(errors > level, index, 0).max()
+    is_peak = (errors > jnp.roll(errors, 1)) & (errors >= jnp.roll(errors, -1)) & (index > last) & (index < index[-1])
+    _, peaks = jax.lax.top_k(jnp.where(is_peak, errors, -1), _PEAKS)
+    cells = jnp.vstack([last + jnp.array([0, 1]), peaks[:, None] + jnp.array([-1, 1])])
+
+    def zoom(ends: Array, _: None) -> tuple[Array, Array]:
+        points = jnp.linspace(ends[:, 0], ends[:, 1], _ZOOM_POINTS, axis=1)
+        values, steps = curve(points), jnp.arange(_ZOOM_POINTS)
+        above = jnp.where(values > level, steps, -1).max(1, keepdims=True)
+        around = jnp.where(above >= 0, above + jnp.array([0, 1]), values.argmax(1)[:, None] + jnp.array([-1, 1]))
+        return jnp.take_along_axis(points, jnp.clip(around, 0, _ZOOM_POINTS - 1), axis=1), above[:, 0] >= 0
+
+    ends, crossed = jax.lax.scan(zoom, grid[jnp.clip(cells, 0, grid.size - 1)], length=precision().nmant // 3 + 1)
+    crossing = jnp.where(crossed.any(0), ends[:, 1], 0).max()
+
+    never = errors[-1] > level
+    # A target of 0 is met at the threshold itself, where the curve has no slope to follow.
+    regular = (crossing > 0) & ~never & (level > 0)
+    parameters = jax.tree.map(lambda a, b: jnp.where(regular, a, b), (system, target), (frozen, level))
+    root = implicit(partial(_miss, metric), jnp.where(regular, crossing, grid[grid.size // 3]), parameters)
+    needed = jnp.where(regular, root, jnp.where(never, jnp.inf, jnp.where(crossing > 0, threshold(system), 0)))
+    return mark(needed, NON_NEGATIVE.holds(level) & ~(jnp.isnan(errors) & (index >= last)).any(), jnp.nan)

@@ -1,0 +1,107 @@
+"""What a search may change, read from `over`, and what an architecture costs."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from jlc.numerics.arrays import Numbers, is_concrete, namespace
+from jlc.problem.checks import NON_NEGATIVE, POSITIVE, numbers
+from jlc.problem.models import Model
+
+Cost = str | Callable[[Model, Numbers], Numbers] | None
+
+# In the order in which a search for whole numbers rounds them.
+_RULES = {
+    "depth": NON_NEGATIVE,
+    "width": POSITIVE,
+    "n_samples": POSITIVE,
+    "ridge": NON_NEGATIVE,
+    "prior_variance": POSITIVE,
+}
+SIZES = ("depth", "width", "n_samples")
+
+
+class Variable(NamedTuple):
+    """One free number. `layer` is an index for a width or a depth."""
+
+    name: str
+    layer: int | None
+
+
+def read_box(over: Any, model: Model, integer: bool) -> tuple[tuple[Variable, ...], Numbers, Numbers]:
+    """The variables, and their lower and upper bounds along a last axis."""
+    if not isinstance(over, Mapping):
+        raise TypeError(f'over must map names to ranges, such as {{"width": (10, 1000)}}, got {over!r:.80}')
+    for name in over:
+        if name not in _RULES:
+            raise ValueError(f"over cannot vary {name!r}: choose from {', '.join(_RULES)}")
+    variables, bounds = [], []
+    for name in (name for name in _RULES if name in over):
+        ranges = _for_each_layer(name, over[name], model) if name in ("width", "depth") else {None: over[name]}
+        for layer, pair in ranges.items():
+            variables.append(Variable(name, layer))
+            bounds += _read_range(variables[-1], pair, whole=integer and name in SIZES)
+    if not variables:
+        raise ValueError("over is empty, so there is nothing to optimize: give at least one range")
+    xp = namespace(bounds)
+    stacked = xp.stack(xp.broadcast_arrays(*bounds), axis=-1)
+    return tuple(variables), stacked[..., ::2], stacked[..., 1::2]
+
+
+def _for_each_layer(name: str, ranges: Any, model: Model) -> dict[int | None, Any]:
+    if not model.layers:
+        raise ValueError(f"over varies {name}, but this {type(model).__name__} model has no hidden layers")
+    if not isinstance(ranges, list | tuple) or not all(r is None or isinstance(r, list | tuple) for r in ranges):
+        return dict.fromkeys(range(len(model.layers)), ranges)
+    if len(ranges) != len(model.layers):
+        raise ValueError(
+            f"over[{name!r}] must list a range or None for each of the {len(model.layers)} layers, got {len(ranges)}"
+        )
+    return {index: pair for index, pair in enumerate(ranges) if pair is not None}
+
+
+def _read_range(variable: Variable, pair: Any, whole: bool) -> list[Numbers]:
+    label = variable.name if variable.layer is None else f"{variable.name} of layer {variable.layer + 1}"
+    try:
+        low, high = pair
+    except (TypeError, ValueError):
+        raise TypeError(f"the range for {label} must be a pair (low, high), got {pair!r:.80}") from None
+    low, high = (numbers(f"the bounds on {label}", bound, _RULES[variable.name]) for bound in (low, high))
+    first, last = (namespace(low).ceil(low), namespace(high).floor(high)) if whole else (low, high)
+    if is_concrete(low, high) and np.any(first > last):
+        holds = "holds no whole number" if np.all(low <= high) else "is empty"
+        raise ValueError(f"the range for {label} {holds}: got low {low} and high {high}")
+    return [first, last]
+
+
+def with_values(model: Model, variables: tuple[Variable, ...], values: Numbers) -> Model:
+    """The model with its own variables set from the last axis of `values`."""
+    own = [index for index, variable in enumerate(variables) if variable.name != "n_samples"]
+
+    def leaves(m: Model) -> list[Numbers]:
+        chosen = (variables[index] for index in own)
+        return [getattr(m if layer is None else m.layers[layer], name) for name, layer in chosen]
+
+    return eqx.tree_at(leaves, model, [values[..., index] for index in own])
+
+
+def read_budget(cost: Cost, budget: Any) -> Numbers:
+    """The checked budget, which is never used if there is no cost."""
+    if (cost is None) != (budget is None):
+        raise ValueError(f"cost and budget go together, but got cost={cost!r} and budget={budget!r:.80}")
+    if not (cost is None or callable(cost) or cost in ("parameters", "compute")):
+        raise ValueError(f'cost must be "parameters", "compute" or a function of (model, n_samples), got {cost!r:.80}')
+    return np.ones(()) if budget is None else numbers("budget", budget, POSITIVE)
+
+
+def parameter_count(dim: Numbers, widths: Numbers, depths: Numbers) -> Numbers:
+    """All weights, the readout's included. A depth below 1 counts as that share of a layer."""
+    count, inputs = 0.0, dim
+    for width, depth in zip(widths, depths, strict=True):
+        first = jnp.where(depth < 1, depth, 1)
+        count += first * inputs * width + (depth - first) * width**2
+        inputs = first * width + (1 - first) * inputs
+    return count + inputs
