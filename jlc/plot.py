@@ -6,7 +6,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.patheffects import withStroke
+from matplotlib.patheffects import AbstractPathEffect, withStroke
 
 from jlc.theory.prediction import Phase
 
@@ -229,7 +229,7 @@ def _colour_scale(values: np.ndarray) -> Normalize:
 
 
 def _outline_phases(ax: Axes, x: np.ndarray, y: np.ndarray, phase: np.ndarray) -> None:
-    halo = [withStroke(linewidth=2.2, foreground="0.15")]
+    halo: list[AbstractPathEffect] = [withStroke(linewidth=2.2, foreground="0.15")]
     known = ~np.isnan(phase)
     for member in Phase:
         inside = phase == member
@@ -244,4 +244,11 @@ def _outline_phases(ax: Axes, x: np.ndarray, y: np.ndarray, phase: np.ndarray) -
             # A region taller than wide may have no room for level text.
             upright = inside[row].mean() < min(0.4, inside[:, column].mean())
             placement: dict[str, Any] = {"ha": "center", "va": "center", "rotation": 90 * upright, "clip_on": True}
-            ax.text(x[column], y[row], member.name.lower(), color="white", size="small", path_effects=halo, **placement)
+            ax.annotate(
+                member.name.lower(),
+                (x.item(column), y.item(row)),
+                color="white",
+                size="small",
+                path_effects=halo,
+                **placement,
+            )
