@@ -1,0 +1,49 @@
+"""Versioned .npz files that appear whole or not at all."""
+
+import contextlib
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FORMAT_VERSION = 1
+UNFINISHED = ".partial"
+
+
+def write_archive(path: Path, arrays: dict[str, Any]) -> None:
+    """Write under another name, force the bytes to the disk, and only then rename."""
+    unfinished = path.with_name(f"{path.name}.{os.getpid()}{UNFINISHED}")
+    try:
+        with unfinished.open("wb") as file:
+            np.savez(file, format_version=FORMAT_VERSION, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"cannot write the checkpoint in {path.parent}: {error.strerror or error}. The chunks saved so far "
+            "are intact: make room or move the folder, then run the sweep again to resume",
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            unfinished.unlink(missing_ok=True)
+
+
+def read_archive(path: Path) -> dict[str, np.ndarray] | None:
+    """The arrays, or `None` if the file is damaged. A zip file has a checksum for each member."""
+    content = io.BytesIO(path.read_bytes())
+    try:
+        with np.load(content, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        version = int(arrays.pop("format_version"))
+    except Exception:  # Damaged bytes can fail in any layer of the reader.
+        return None
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has checkpoint format {version}, but this jlc reads format {FORMAT_VERSION}: "
+            "upgrade jlc, or name another folder"
+        )
+    return arrays

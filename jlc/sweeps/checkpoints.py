@@ -1,0 +1,84 @@
+"""A folder with a sweep's identity and its finished chunks. docs/sweeps.md gives the format."""
+
+import re
+import uuid
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from jlc.sweeps.archives import UNFINISHED, read_archive, write_archive
+from jlc.sweeps.grid import Grid
+from jlc.sweeps.identity import Evaluate, difference, identify
+from jlc.sweeps.labels import Variable
+
+_MANIFEST = "manifest.npz"
+_CHUNK = re.compile(r"chunk-(\d+)-(\d+)\.npz")
+
+
+class Checkpoint:
+    """Saves and restores ranges of rows of `results`. A range says nothing of the devices that computed it."""
+
+    def __init__(self, folder: Path, variables: list[Variable], results: list[np.ndarray]) -> None:
+        self._folder = folder
+        self._variables = variables
+        self._results = {f"variable:{v.name}": result for v, result in zip(variables, results, strict=True)}
+        self._run = uuid.uuid4().hex
+
+    def restore(self, grid: Grid, evaluate: Evaluate, probes: int) -> list[tuple[int, int]]:
+        """Start a checkpoint, or load this sweep's. Returns the finished ranges."""
+        if self._folder.exists() and not self._folder.is_dir():
+            raise ValueError(f"checkpoint must name a folder, but {self._folder} is a file")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        matches = {path: _CHUNK.fullmatch(path.name) for path in self._folder.iterdir()}
+        chunks = {(int(match[1]), int(match[2])): path for path, match in matches.items() if match}
+        manifest = self._folder / _MANIFEST
+        if chunks or manifest.exists():
+            self._recognise(manifest, grid, evaluate)
+        else:
+            write_archive(manifest, {"run": self._run, **identify(grid, self._variables, evaluate, probes)})
+
+        damaged = [span for span, path in sorted(chunks.items()) if not self._load(path, *span)]
+        if damaged:
+            warnings.warn(
+                f"{len(damaged)} of the {len(chunks)} chunks in {self._folder} are damaged or from another run, "
+                f"and will be computed again; the first is {chunks[damaged[0]].name}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        for span in damaged:
+            chunks.pop(span).unlink()
+        for name in (_MANIFEST, "chunk-*.npz"):
+            for path in self._folder.glob(f"{name}.*{UNFINISHED}"):
+                path.unlink()
+        return sorted(chunks)
+
+    def save(self, start: int, stop: int) -> None:
+        """Keep the rows from `start` up to `stop`."""
+        rows = {key: result[start:stop] for key, result in self._results.items()}
+        write_archive(self._folder / f"chunk-{start}-{stop}.npz", {"run": self._run, "range": [start, stop], **rows})
+
+    def _recognise(self, manifest: Path, grid: Grid, evaluate: Evaluate) -> None:
+        saved = (read_archive(manifest) if manifest.exists() else None) or {}
+        try:
+            self._run, reason = str(saved["run"]), difference(saved, grid, self._variables, evaluate)
+        except KeyError:
+            raise ValueError(
+                f"{manifest} is damaged or missing, so nothing says which sweep the checkpoint belongs to: "
+                "restore the file, or name another folder"
+            ) from None
+        if reason:
+            raise ValueError(
+                f"the checkpoint in {self._folder} is of a different sweep: {reason}. "
+                "Name another folder, or delete this one to start again"
+            )
+
+    def _load(self, path: Path, start: int, stop: int) -> bool:
+        saved = read_archive(path) or {}
+        if str(saved.get("run")) != self._run or not np.array_equal(saved.get("range", []), [start, stop]):
+            return False
+        for key, result in self._results.items():
+            if key not in saved or (saved[key].shape, saved[key].dtype) != (result[start:stop].shape, result.dtype):
+                return False
+            result[start:stop] = saved[key]
+        return True

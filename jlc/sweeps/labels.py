@@ -1,0 +1,70 @@
+"""Names for the leaves of a function's result, and the labelled dataset made of them."""
+
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+from jlc.numerics.arrays import precision
+from jlc.sweeps.grid import Grid
+
+_DATASET_VERSION = 1
+
+
+class Variable(NamedTuple):
+    """One array of the result, at one point."""
+
+    name: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+def name_variables(result: Any, grid: Grid) -> list[Variable]:
+    """A variable for each leaf, named by the fields, keys and positions that lead to it."""
+    variables = []
+    for path, leaf in jax.tree.leaves_with_path(result):
+        parts = [jax.tree_util.keystr((key,), simple=True) for key in path]
+        name = "_".join(parts if parts and not parts[0].isdigit() else ["value", *parts])
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.extended) or leaf.dtype == jax.dtypes.float0:
+            raise TypeError(f"fn must return arrays of numbers, but {name} has dtype {leaf.dtype}")
+        dims = [f"dim_{axis}" for axis in range(leaf.ndim)]
+        if dims and parts[-1:] in (["kappa"], ["mu"]):
+            dims[-1] = "layer"
+        variables.append(Variable(name + "_result" * (name in grid.axes), tuple(dims), leaf.shape, leaf.dtype))
+    if not variables:
+        raise ValueError(f"fn must return at least one array, got {result!r:.80}")
+    name, uses = Counter([*grid.axes, *(variable.name for variable in variables)]).most_common(1)[0]
+    if uses > 1:
+        raise ValueError(f"the axes and results must have distinct names, but {uses} would be called {name!r}")
+    return _separate_dims(variables, grid)
+
+
+def _separate_dims(variables: list[Variable], grid: Grid) -> list[Variable]:
+    """Variables share a dimension only where they agree on its length and nothing else has its name."""
+    lengths = defaultdict(set, {name: {None} for name in [*grid.axes, *(v.name for v in variables)]})
+    for variable in variables:
+        for dim, length in zip(variable.dims, variable.shape, strict=True):
+            lengths[dim].add(length)  # pyright: ignore
+    return [v._replace(dims=tuple(d if len(lengths[d]) == 1 else f"{v.name}_{d}" for d in v.dims)) for v in variables]
+
+
+def label(grid: Grid, variables: list[Variable], results: list[np.ndarray]) -> xr.Dataset:
+    """The flat results on their grid, without a copy."""
+    dataset = xr.Dataset(
+        {
+            variable.name: ((*grid.axes, *variable.dims), result.reshape(grid.shape + variable.shape))
+            for variable, result in zip(variables, results, strict=True)
+        },
+        coords=grid.axes,
+        attrs={"format_version": _DATASET_VERSION, "precision": precision().dtype.name},
+    )
+    for array in dataset.variables.values():
+        # netCDF 3 has no integer wider than int32.
+        wide = array.dtype.kind in "iu" and not np.can_cast(array.dtype, np.int32)
+        if wide and not -(2**31) <= array.values.min(initial=0) <= array.values.max(initial=0) < 2**31:
+            array.encoding["dtype"] = "float64"
+    return dataset
