@@ -82,7 +82,7 @@ def curve(
         if theory is None:
             marks.set_label(label)
             marks.lines[0].set_gid(_CURVE)
-        shown.append((points_x, finite))
+        shown += [(points_x, finite), (points_x, finite + np.nan_to_num(0 if bars is None else bars))]
 
     ax.dataLim.set(limits)
     ceiling = max(_ceiling(*series) for series in shown)

@@ -21,7 +21,8 @@ for name in ("curve", "optimize", "phase", "forecast", "figures"):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"jlc {importlib.metadata.version('jlc')}, JAX {jax.__version__}")
+        installed = next(iter(importlib.metadata.distributions(name="jlc")), None)
+        print(f"jlc {installed.version if installed else '(not installed)'}, JAX {jax.__version__}")
         raise typer.Exit
 
 

@@ -1,0 +1,127 @@
+"""`jlc curve`: error against the number of samples."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from jlc.cli.flags import Metric, Problem, number_range, with_problem
+from jlc.cli.reports import PICTURES, check_destination, picture, print_table, save_columns, show, warn_unsolved
+from jlc.problem.models import LearnedFeatures, Model
+from jlc.problem.spectra import Empirical, PowerLaw
+from jlc.problem.tasks import Task
+from jlc.simulation.trials import Simulation, run_trials
+from jlc.theory.prediction import METRICS, Phase, predict
+
+_ROWS = 24
+_LINE_POINTS = 600
+
+
+@with_problem
+def curve(
+    problem: Problem,
+    samples: Annotated[
+        str | None,
+        typer.Option(
+            help="Sample counts: 10,20,50 or LOW:HIGH:COUNT, with :log for even ratios.",
+            metavar="RANGE",
+            show_default="up to three times the least size",
+        ),
+    ] = None,
+    metric: Annotated[Metric, typer.Option(help="The error to plot, and to show beside simulation.")] = "excess_error",
+    simulate: Annotated[int | None, typer.Option(help="Also run real fits.", metavar="TRIALS", min=2)] = None,
+    seed: Annotated[int, typer.Option(help="Seed of the simulation.", min=0, max=2**32 - 1)] = 0,
+    output: Annotated[Path | None, typer.Option(help="Save every number, as .csv or .json.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Save a picture, as .png, .pdf or .svg.")] = None,
+) -> None:
+    """Predict a learning curve, and optionally check it by simulation."""
+    check_destination("--output", output, (".csv", ".json"), problem.spectrum)
+    check_destination("--plot", plot, PICTURES, problem.spectrum)
+    task, model = problem.build()
+    sizes = _default_sizes(task, model) if samples is None else number_range("--samples", samples, _ROWS)
+    if sizes.min() <= 0:
+        raise ValueError(f"--samples must be positive, got {sizes.min():g}")
+    if simulate and (samples is None or ":" in samples):
+        sizes = np.unique(np.rint(sizes).clip(1))
+    logarithmic = (samples or "").strip().endswith(":log")
+
+    # One call serves the table and the plot's smooth line, so that it compiles once.
+    line = (np.geomspace if logarithmic else np.linspace)(sizes.min(), sizes.max(), _LINE_POINTS)
+    everywhere = np.concatenate([sizes, line])
+    prediction = jax.device_get(predict(task, model, everywhere))
+    warn_unsolved(prediction.status[: sizes.size])
+    columns: dict[str, Any] = {"n_samples": sizes}
+    columns |= {name: getattr(prediction, name)[: sizes.size] for name in METRICS}
+    columns["phase"] = [Phase(phase).name.lower() for phase in prediction.phase[: sizes.size]]
+    if simulate:
+        simulation = jax.device_get(_simulate(task, model, sizes, simulate, seed))
+        columns |= {f"simulated_{name}": values for name, values in vars(simulation).items()}
+
+    title = _describe(task, model)
+    print(title)
+    _print_curve(columns, metric)
+    if output:
+        save_columns(output, columns)
+    if plot:
+        with picture(plot, title) as ax:
+            _draw(ax, everywhere, getattr(prediction, metric), columns, metric, simulate, logarithmic)
+
+
+def _default_sizes(task: Task, model: Model) -> np.ndarray:
+    fixed = () if isinstance(model, LearnedFeatures) else model.layers
+    least = float(min([task.dim, *(layer.width for layer in fixed if layer.depth > 0)]))
+    sizes = 3 * least * np.arange(1, _ROWS + 1) / _ROWS
+    return np.rint(sizes) if sizes[0] >= 1 else sizes
+
+
+def _simulate(task: Task, model: Model, sizes: np.ndarray, trials: int, seed: int) -> Simulation:
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task(f"Simulating {trials} trials", total=1)
+        key = jax.random.key(seed)
+        return run_trials(key, task, model, sizes, trials, advance=lambda share: progress.advance(bar, share))
+
+
+def _describe(task: Task, model: Model) -> str:
+    name, data = "Linear model", "Isotropic data"
+    if model.layers:
+        widths = (show(layer.width) + f"×{show(layer.depth)}" * bool(layer.depth != 1) for layer in model.layers)
+        name = f"{'Learned' if isinstance(model, LearnedFeatures) else 'Random'} features of width {', '.join(widths)}"
+    if isinstance(task.spectrum, PowerLaw):
+        data = f"Power law of decay {show(task.spectrum.decay)}"
+    if isinstance(task.spectrum, Empirical):
+        data = f"{task.spectrum.values.size} eigenvalues ({np.count_nonzero(task.spectrum.values)} nonzero)"
+    return (
+        f"{name}, ridge {show(model.ridge)}\n{data}, dim {show(task.dim)}, noise variance {show(task.noise_variance)}"
+    )
+
+
+def _print_curve(columns: dict[str, Any], metric: str) -> None:
+    shown = {name.replace("_", " "): columns[name] for name in METRICS}
+    if f"simulated_{metric}" in columns:
+        errors = [f"{error:.2g}" for error in columns[f"simulated_{metric}_se"]]
+        shown = {metric.replace("_", " "): columns[metric], "simulated": columns[f"simulated_{metric}"], "± SE": errors}
+    shown = {"samples": columns["n_samples"], **shown, "phase": columns["phase"]}
+    print_table(list(shown), list(zip(*shown.values(), strict=True)))
+
+
+def _draw(
+    ax: Any, x: np.ndarray, theory: Any, columns: dict[str, Any], metric: str, trials: int | None, logarithmic: bool
+) -> None:
+    from jlc import plot
+
+    if logarithmic:
+        ax.set(xscale="log", yscale="log" if (theory > 0).all() else "linear")
+    x, first = np.unique(x, return_index=True)
+    marks: dict[str, Any] = {"marker": "o"} if x.size == 1 else {}
+    if trials:
+        marks |= {"points": columns[f"simulated_{metric}"], "errors": 2 * columns[f"simulated_{metric}_se"]}
+    plot.curve(x, theory[first], points_x=columns["n_samples"], ylabel=metric.replace("_", " "), ax=ax, **marks)
+    if trials:
+        ax.legend([ax.lines[0], ax.containers[0]], ["theory", f"{trials} trials, ± 2 SE"], frameon=False)
+    if not logarithmic:
+        ax.set_ylim(bottom=0)

@@ -1,0 +1,141 @@
+"""The flags that describe a problem, which `curve`, `optimize` and `phase` share."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import typer
+
+from jlc.cli.spectrum_files import read_spectrum
+from jlc.problem.models import Layer, LearnedFeatures, Linear, Model, RandomFeatures
+from jlc.problem.spectra import Empirical, Isotropic, PowerLaw
+from jlc.problem.tasks import Task
+
+Metric = Literal["excess_error", "gibbs_error", "test_error", "train_error"]
+
+
+def _flag(panel: str, description: str, **settings: Any) -> Any:
+    return typer.Option(help=description, rich_help_panel=panel, **settings)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Each field is a flag."""
+
+    dim: Annotated[float | None, _flag("Task", "Input dimension.", show_default="the file's size, or 100")] = None
+    spectrum: Annotated[Path | None, _flag("Task", "File of eigenvalues or a covariance: .txt, .csv or .npy.")] = None
+    decay: Annotated[float | None, _flag("Task", "Eigenvalues (dim/j)^DECAY, instead of all 1.")] = None
+    noise_variance: Annotated[float, _flag("Task", "Variance of the label noise.")] = 0
+    model: Annotated[
+        Literal["linear", "random", "learned"] | None,
+        _flag("Model", "The kind of features.", show_default="random with a width, else linear"),
+    ] = None
+    width: Annotated[list[str] | None, _flag("Model", "Hidden widths, such as 200,150.", metavar="LIST")] = None
+    depth: Annotated[float | None, _flag("Model", "How many layers each width stands for.", show_default="1")] = None
+    layer_decay: Annotated[float | None, _flag("Model", "The same as --decay, for every layer's weights.")] = None
+    ridge: Annotated[float, _flag("Model", "Ridge penalty.")] = 0
+    prior_variance: Annotated[float, _flag("Model", "Variance of the prior.")] = 1
+
+    @functools.cached_property
+    def widths(self) -> list[float]:
+        return [number("--width", part) for text in self.width or [] for part in _split("--width", text)]
+
+    @functools.cached_property
+    def listed(self) -> Empirical | None:
+        return None if self.spectrum is None else read_spectrum(self.spectrum)
+
+    def build(self, **changes: Any) -> tuple[Task, Model]:
+        """The task and the model. `changes` replace flags, and `width2` is the second layer's width."""
+        values = {name: getattr(self, name) for name in self.__dataclass_fields__} | {"width": None} | changes
+        return self._task(values), self._model(values)
+
+    def _task(self, values: dict[str, Any]) -> Task:
+        if self.spectrum is not None and values["decay"] is not None:
+            raise ValueError("--spectrum and a decay both set the eigenvalues: give one of them")
+        spectrum = self.listed or _spectrum(values["decay"])
+        size = 100 if self.listed is None else self.listed.values.size
+        return Task(_or(values["dim"], size), spectrum, noise_variance=values["noise_variance"])
+
+    def _model(self, values: dict[str, Any]) -> Model:
+        shared = values["width"]
+        widths = self.widths if shared is None else [shared] * max(1, len(self.widths))
+        widths = [values.get(f"width{index}", width) for index, width in enumerate(widths, 1)]
+        if not widths:
+            if self.model in ("random", "learned") or values["depth"] is not None or values["layer_decay"] is not None:
+                raise ValueError("hidden layers need a width: add --width, such as --width 200")
+            return Linear(values["ridge"], values["prior_variance"])
+        if self.model == "linear":
+            raise ValueError("--model linear has no hidden layers, so no width: choose random or learned")
+        layers = tuple(Layer(width, _spectrum(values["layer_decay"]), _or(values["depth"], 1)) for width in widths)
+        kind = LearnedFeatures if self.model == "learned" else RandomFeatures
+        return kind(layers, values["ridge"], values["prior_variance"])
+
+    def assignment(self, text: str, allowed: tuple[str, ...]) -> tuple[str, str]:
+        """Split NAME=VALUES. A name is that of a flag, or a width with its layer's number."""
+        name, equals, values = text.partition("=")
+        name = name.strip().replace("-", "_")
+        allowed = (*allowed, *(f"width{index + 1}" for index in range(len(self.widths))))
+        if not equals:
+            raise ValueError(f"expected NAME=LOW:HIGH, such as width=10:1000, got {text!r}")
+        if name not in allowed:
+            raise ValueError(f"cannot vary {name!r}: choose from {', '.join(allowed).replace('_', '-')}")
+        return name, values
+
+
+def with_problem(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags of `Problem`, gathered into its first argument."""
+    shared = inspect.signature(Problem).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def gather(**flags: Any) -> None:
+        command(Problem(**{name: flags.pop(name) for name in shared}), **flags)
+
+    parameters = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in (*own, *shared.values())]
+    gather.__signature__ = inspect.Signature(parameters)  # pyright: ignore
+    gather.__annotations__ = {p.name: p.annotation for p in parameters}
+    return gather
+
+
+def number(name: str, text: str) -> float:
+    """One finite number."""
+    try:
+        if np.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise ValueError(f"{name} must hold finite numbers, got {text!r}")
+
+
+def number_range(name: str, text: str, count: int) -> np.ndarray:
+    """The numbers in a list such as 10,20,50, or in LOW:HIGH[:COUNT][:log]. `count` is the default."""
+    if ":" not in text:
+        return np.array([number(name, part) for part in _split(name, text)])
+    match = re.fullmatch(r"([^:]+):([^:]+)(?::(\d{1,7}))?(:log)?", text.strip())
+    if not match:
+        raise ValueError(f"{name} must be a list or LOW:HIGH[:COUNT][:log], such as 10:1000:50:log, got {text!r}")
+    low, high, count = number(name, match[1]), number(name, match[2]), int(match[3] or count)
+    if low >= high or count < 2:
+        raise ValueError(f"{name} needs LOW below HIGH and a COUNT of at least 2, got {text!r}")
+    if match[4] and low <= 0:
+        raise ValueError(f"{name} must start above 0 to be spaced by its logarithm, got {text!r}")
+    return (np.geomspace if match[4] else np.linspace)(low, high, count)
+
+
+def _split(name: str, text: str) -> list[str]:
+    if re.search(r",0\d\d\b", text):
+        raise ValueError(f"commas in {name} separate values, so write each without them, got {text!r}")
+    return text.split(",")
+
+
+def _spectrum(decay: Any) -> Isotropic | PowerLaw:
+    return Isotropic() if decay is None else PowerLaw(decay)
+
+
+def _or(value: Any, default: float) -> Any:
+    return default if value is None else value

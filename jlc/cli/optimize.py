@@ -1,0 +1,94 @@
+"""`jlc optimize`: the best architecture within given ranges."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from jlc.cli.flags import Metric, Problem, number, with_problem
+from jlc.cli.reports import check_destination, print_table, save_columns, show
+from jlc.problem.models import Model
+from jlc.theory.prediction import predict
+from jlc.theory.system import Status
+
+_LIMITS = {
+    "width": ("as narrow as allowed", "as wide as allowed"),
+    "depth": ("as shallow as allowed", "as deep as allowed"),
+    "samples": ("as few as allowed", "as many as allowed"),
+    "ridge": ("as small as allowed", "as large as allowed"),
+    "prior_variance": ("as small as allowed", "as large as allowed"),
+}
+
+
+@with_problem
+def optimize(
+    problem: Problem,
+    samples: Annotated[float, typer.Option(help="The number of samples.")],
+    over: Annotated[
+        list[str],
+        typer.Option(
+            help="What to vary: width, width2 (one layer's), depth, ridge, prior-variance or samples. Repeatable.",
+            metavar="NAME=LOW:HIGH",
+        ),
+    ],
+    metric: Annotated[Metric, typer.Option(help="The error to minimise. The answer depends on it.")],
+    cost: Annotated[
+        Literal["parameters", "compute"] | None,
+        typer.Option(help="What --budget limits: weights, or weights × samples."),
+    ] = None,
+    budget: Annotated[float | None, typer.Option(help="The most that --cost may be.")] = None,
+    integer: Annotated[bool, typer.Option("--integer", help="Whole widths, depths and samples.")] = False,
+    output: Annotated[Path | None, typer.Option(help="Save the result, as .csv or .json.")] = None,
+) -> None:
+    """Find the widths, depths, ridge or prior with the least error, starting from the model given."""
+    from jlc.search import optimization
+
+    check_destination("--output", output, (".csv", ".json"), problem.spectrum)
+    task, model = problem.build()
+    if not 0 < samples < float("inf"):
+        raise ValueError(f"--samples must be positive and finite, got {samples:g}")
+    box = _read_box(problem, over)
+    best = optimization.optimize(
+        task, model, samples, over=box, metric=metric, cost=cost, budget=budget, integer=integer
+    )
+    if best.status != Status.OK:
+        raise ValueError(f"the search failed with status {Status(int(best.status)).name}: try narrower ranges")
+
+    start = _numbers(model, samples) | {metric: float(getattr(predict(task, model, samples), metric))}
+    found = _numbers(best.model, best.n_samples) | {metric: float(best.value)}
+    notes = dict.fromkeys(start, "")
+    for name, sides in best.at_bound.items():
+        name = name.removeprefix("n_")
+        for layer, side in enumerate(sides.ravel().tolist(), 1):
+            notes[f"{name}{layer}" if sides.ndim else name] = _LIMITS[name][side > 0] if side else ""
+
+    rows = [[name.replace("_", " "), start[name], found[name], notes[name]] for name in start]
+    print_table(["", "start", "best", ""], rows)
+    if found[metric] > start[metric] * (1 + 1e-9):
+        print(f"The starting model's {show(start[metric])} is lower, but it lies outside the ranges or the budget.")
+    if output:
+        columns = {"start": start.values(), "best": found.values(), "note": notes.values()}
+        save_columns(output, {"name": list(start)} | {heading: list(cells) for heading, cells in columns.items()})
+
+
+def _read_box(problem: Problem, over: list[str]) -> dict[str, Any]:
+    ranges = {}
+    for text in over:
+        name, bounds = problem.assignment(text, tuple(_LIMITS))
+        if bounds.count(":") != 1:
+            raise ValueError(f"--over must be NAME=LOW:HIGH, such as width=10:1000, got {text!r}")
+        if name in ranges:
+            raise ValueError(f"--over gives {name} twice")
+        ranges[name] = tuple(number(f"--over {name}", bound) for bound in bounds.split(":"))
+    each = [ranges.pop(f"width{index + 1}", ranges.get("width")) for index in range(len(problem.widths))]
+    if any(each):
+        ranges["width"] = each
+    return {"n_samples" if name == "samples" else name: bounds for name, bounds in ranges.items()}
+
+
+def _numbers(model: Model, samples: Any) -> dict[str, float]:
+    numbers = {}
+    for index, layer in enumerate(model.layers, 1):
+        numbers |= {f"width{index}": layer.width, f"depth{index}": layer.depth}
+    numbers |= {"ridge": model.ridge, "prior_variance": model.prior_variance, "samples": samples}
+    return {name: float(value) for name, value in numbers.items()}

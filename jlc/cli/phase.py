@@ -1,0 +1,108 @@
+"""`jlc phase`: the error over any two parameters."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+
+from jlc.cli.flags import Metric, Problem, number_range, with_problem
+from jlc.cli.reports import PICTURES, check_destination, picture, replacing, save_columns, show, warn_unsolved
+from jlc.problem.checks import POSITIVE, numbers
+from jlc.problem.tasks import Task
+from jlc.theory.prediction import METRICS, Phase, predict
+
+_NAMES = ("samples", "dim", "decay", "noise_variance", "width", "depth", "layer_decay", "ridge", "prior_variance")
+_POINTS = 200
+_PHASES = np.array([member.name.lower() for member in Phase])
+
+
+@with_problem
+def phase(
+    problem: Problem,
+    x: Annotated[str, typer.Argument(help="The horizontal axis, as NAME=LOW:HIGH:COUNT, such as samples=10:300.")],
+    y: Annotated[str, typer.Argument(help="The vertical axis, such as width=10:1000:200:log.")],
+    samples: Annotated[float | None, typer.Option(help="The number of samples, unless it is an axis.")] = None,
+    metric: Annotated[Metric, typer.Option(help="The error to plot.")] = "excess_error",
+    output: Annotated[Path | None, typer.Option(help="Save every error, as netCDF (.nc) or .csv.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Save a picture, as .png, .pdf or .svg.")] = None,
+    checkpoint: Annotated[Path | None, typer.Option(help="A folder in which to save progress, and resume.")] = None,
+    distributed: Annotated[bool, typer.Option("--distributed", help="Share the work among a cluster's hosts.")] = False,
+) -> None:
+    """Map the error and its phases over two parameters: samples, or any number of the task or model."""
+    from jlc.sweeps.sweep import sweep
+
+    if distributed:
+        _join_cluster()
+    if output is None and plot is None:
+        raise ValueError("the diagram needs somewhere to go: add --plot FILE.png, --output FILE.nc, or both")
+    check_destination("--output", output, (".nc", ".csv"), problem.spectrum)
+    check_destination("--plot", plot, PICTURES, problem.spectrum)
+    axes = _read_axes(problem, x, y, samples)
+    # Inside the sweep the axes are traced, where a bad value would only give NaN.
+    task, _ = problem.build(**axes)
+    numbers("samples", axes.get("samples", samples), POSITIVE)
+    listed = None if problem.listed is None else task.compress().spectrum
+
+    def point(**values: Any) -> dict[str, Any]:
+        task, model = problem.build(**values)
+        task = Task(task.dim, listed or task.spectrum, noise_variance=task.noise_variance)
+        prediction = predict(task, model, values.get("samples", samples))
+        return {name: getattr(prediction, name) for name in (*METRICS, "phase", "status")}
+
+    data = sweep(point, axes, checkpoint=checkpoint)
+    if jax.process_index() != 0:
+        return
+    warn_unsolved(data["status"])
+    print(_summary(data, metric))
+    if output:
+        _save(output, data)
+    if plot:
+        from jlc.plot import phase_diagram
+
+        xlabel, ylabel, label = (name.replace("_", " ") for name in (*axes, metric))
+        across, up = axes.values()
+        with picture(plot, "") as ax:
+            values, phases = data[metric].T, data["phase"].T
+            phase_diagram(across, up, values, phase=phases, label=label, xlabel=xlabel, ylabel=ylabel, ax=ax)
+
+
+def _join_cluster() -> None:
+    try:
+        jax.distributed.initialize()
+    except (ValueError, RuntimeError) as error:
+        raise ValueError(f"--distributed could not join a cluster, such as a Slurm job or a TPU pod: {error}") from None
+
+
+def _read_axes(problem: Problem, x: str, y: str, samples: float | None) -> dict[str, np.ndarray]:
+    axes = {}
+    for text in (x, y):
+        name, values = problem.assignment(text, _NAMES)
+        if name in axes:
+            raise ValueError(f"the two axes must differ, but both are {name}")
+        axes[name] = np.unique(number_range(name, values, _POINTS))
+        if axes[name].size < 2:
+            raise ValueError(f"an axis needs at least two values, got {text!r}")
+    if ("samples" in axes) == (samples is not None):
+        raise ValueError("give the number of samples once: either --samples, or an axis such as samples=10:300")
+    return axes
+
+
+def _summary(data: Any, metric: str) -> str:
+    errors = data[metric]
+    shares = np.bincount(data["phase"].values.ravel(), minlength=len(Phase)) / errors.size
+    phases = ", ".join(f"{share:.0%} {name}" for name, share in zip(_PHASES, shares, strict=True) if share)
+    least = errors[errors.fillna(np.inf).argmin(...)]
+    where = ", ".join(f"{name} {show(least[name].item())}" for name in errors.dims)
+    return f"{errors.size:,} points: {phases}\nleast {metric} {show(least.item())}, at {where}".replace("_", " ")
+
+
+def _save(path: Path, data: Any) -> None:
+    if path.suffix.lower() == ".csv":
+        table = data.to_dataframe().reset_index()
+        save_columns(path, dict(table.items()) | {"phase": _PHASES[table["phase"]]})
+        return
+    data["phase"].attrs = {"flag_values": np.arange(len(Phase), dtype=np.int32), "flag_meanings": " ".join(_PHASES)}
+    with replacing(path) as draft:
+        data.to_netcdf(draft, engine="scipy")
