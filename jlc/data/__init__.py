@@ -1,0 +1,1 @@
+"""Real data: estimating a task from rows, forecasting from it, and measuring real fits."""

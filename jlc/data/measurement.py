@@ -1,0 +1,143 @@
+"""`measure`: real ridge fits on random subsets of the rows. It knows nothing of the theory."""
+
+from collections import defaultdict
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from scipy import linalg
+
+from jlc.data.rows import Rows, checked_rows
+from jlc.numerics.arrays import is_concrete
+from jlc.numerics.hardware import host_memory, require_memory
+from jlc.problem.checks import count, counts, random_key
+from jlc.problem.models import Layer, LearnedFeatures, Model, problem_shape
+from jlc.problem.spectra import Isotropic, PowerLaw
+from jlc.problem.tasks import Task
+
+_MOST_TEST_ROWS = 10_000
+
+
+class Measurement(eqx.Module):
+    """The mean squared error on rows that a fit did not see, averaged over trials and targets."""
+
+    test_error: np.ndarray
+    test_error_se: np.ndarray
+    """The standard error over trials. It leaves out the luck of the table itself."""
+
+
+def measure(key: Any, X: Any, y: Any, model: Model, n_samples: Any, *, trials: int = 20) -> Measurement:
+    """Fit `model`, with an intercept, to `trials` random subsets of `n_samples` rows, and test on the others.
+
+    `ridge` is scikit-learn's `alpha`, and random layers are drawn anew in each trial. Sizes and the
+    model's numbers broadcast, and must be concrete. A copy of a training row is never a test row.
+
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> bool(measure(jax.random.key(0), X, X @ [1, 2, 3] + 7, jlc.Linear(), 10).test_error < 1e-20)
+    True
+    """
+    return measure_rows(key, checked_rows(X, y), model, n_samples, trials)
+
+
+def measure_rows(key: Any, rows: Rows, model: Model, n_samples: Any, trials: int) -> Measurement:
+    """`measure`, for rows that have been checked."""
+    key, sizes, trials = random_key(key), counts("n_samples", n_samples), count("trials", trials)
+    shape = problem_shape(Task(1), model, n_samples=sizes)
+    if not is_concrete(key, model):
+        raise TypeError("measure makes real fits, so key and model cannot be traced: call it outside jit and vmap")
+    if isinstance(model, LearnedFeatures) and np.any(model.ridge > 0):
+        raise ValueError(
+            f"measure fits LearnedFeatures at ridge 0 only, got ridge {np.max(model.ridge):g}: "
+            "use Linear or RandomFeatures, or predict with Task.from_data"
+        )
+    if (sizes >= len(rows.X)).any():
+        raise ValueError(
+            f"n_samples must be below the {len(rows.X)} rows of X, to leave some for testing, got {sizes.max()}: "
+            "use forecast for larger sizes"
+        )
+
+    # Points with the same layers share their features, and those of the same size share a Gram matrix too.
+    stacks: dict[bytes, list[Layer]] = {}
+    points: dict[bytes, dict[int, list[tuple[int, ...]]]] = defaultdict(lambda: defaultdict(list))
+    for index in np.ndindex(shape):
+        # Without a ridge, the posterior mean of learned features is the linear model's fit.
+        layers = [] if isinstance(model, LearnedFeatures) else list(model_at(model, shape, index).layers)
+        label = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(layers))
+        stacks[label] = layers
+        points[label][int(np.broadcast_to(sizes, shape)[index])].append(index)
+
+    errors, ridges = np.empty((trials, *shape)), np.broadcast_to(model.ridge, shape)
+    seed = np.asarray(jax.random.key_data(key)).tolist()
+    for trial in range(trials):
+        order = np.random.default_rng([*seed, trial, 0]).permutation(len(rows.X))
+        for label, layers in stacks.items():
+            weights = _weights(np.random.default_rng([*seed, trial, 1]), rows.X.shape[1], layers)
+            for size, indices in points[label].items():
+                found = _test_errors(rows, order, size, weights, [ridges[index] for index in indices])
+                for index, error in zip(indices, found, strict=True):
+                    errors[trial, *index] = error
+    spread = errors.std(0, ddof=1) if trials > 1 else np.full(shape, np.nan)
+    return Measurement(np.asarray(errors.mean(0)), np.asarray(spread / np.sqrt(trials)))
+
+
+def model_at(model: Model, shape: tuple[int, ...], index: Any) -> Model:
+    """The model at an index into the shape that its numbers broadcast to."""
+
+    def is_listed(node: Any) -> bool:
+        return hasattr(node, "quadrature") and not isinstance(node, Isotropic | PowerLaw)
+
+    def pick(leaf: Any) -> Any:
+        return leaf if is_listed(leaf) else np.broadcast_to(leaf, shape)[index]
+
+    return jax.tree.map(pick, model, is_leaf=is_listed)
+
+
+def _weights(random: np.random.Generator, columns: int, layers: list[Layer]) -> np.ndarray | None:
+    """The product of the layers' matrices, whose entries have variance eigenvalue/width as in `predict`."""
+    product = None
+    for layer in layers:
+        width = int(counts("width", layer.width))
+        require_memory(24.0 * columns * width, host_memory(), f"a layer of width {width}", "use forecast instead")
+        scale = np.sqrt(np.asarray(layer.spectrum.eigenvalues(width), dtype=float) / width)
+        for _ in range(int(counts("depth", layer.depth, least=0))):
+            # Only product·productᵀ matters to a fit, so a wide product can be cut down to a square.
+            inputs = columns if product is None else product.shape[1]
+            matrix = random.standard_normal((width, inputs)).T * scale
+            if width > inputs:
+                matrix = np.asarray(np.linalg.qr(matrix.T, mode="r")).T
+            product = matrix if product is None else product @ matrix
+    return product
+
+
+def _test_errors(
+    rows: Rows, order: np.ndarray, size: int, weights: np.ndarray | None, ridges: list[float]
+) -> list[float]:
+    train, rest = order[:size], order[size:]
+    unseen = ~np.isin(rows.original[rest], rows.original[train])
+    test = rest[unseen][:_MOST_TEST_ROWS]
+    if not len(test):
+        # Hold out one row with all of its copies, as otherwise every row would have been seen.
+        held = rows.original[order] == rows.original[order[-1]]
+        train, test = order[~held][:size], order[held]
+    # Subtracting one row first makes constant columns exactly zero.
+    features, first = rows.X[train], rows.X[train[0]]
+    features -= first
+    mean, offset = features.mean(0), rows.y[train].mean(0)
+    features -= mean
+    readouts = _ridge_fits(features if weights is None else features @ weights, rows.y[train] - offset, ridges)
+    inputs, targets = rows.X[test] - (first + mean), rows.y[test] - offset
+    return [float(((inputs @ (w if weights is None else weights @ w) - targets) ** 2).mean()) for w in readouts]
+
+
+def _ridge_fits(features: np.ndarray, targets: np.ndarray, ridges: list[float]) -> list[np.ndarray]:
+    """By Cholesky factors for a few ridges that are large enough, and otherwise by an SVD."""
+    if len(ridges) <= 8 and min(ridges) > 1e-9 * (features**2).sum():
+        wide = features.shape[1] > len(features)
+        gram, right = (features @ features.T, targets) if wide else (features.T @ features, features.T @ targets)
+        solved = [linalg.cho_solve(linalg.cho_factor(gram + ridge * np.eye(len(gram))), right) for ridge in ridges]
+        return [features.T @ solution for solution in solved] if wide else solved
+    left, singular, right = np.linalg.svd(features, full_matrices=False)
+    rank = int((singular > singular[0] * max(features.shape) * np.finfo(float).eps).sum())
+    singular, projections = singular[:rank, None], left[:, :rank].T @ targets
+    return [right[:rank].T @ (projections * singular / (singular**2 + ridge)) for ridge in ridges]

@@ -1,0 +1,116 @@
+"""Check a user's rows and targets, and find the rows that are copies."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jlc.numerics.arrays import is_concrete
+
+FEWEST_ROWS = 10
+MOST_CLASSES = 1000
+
+
+class Rows(NamedTuple):
+    """Finite float64 features, and targets with a column each."""
+
+    X: np.ndarray
+    y: np.ndarray
+    original: np.ndarray
+    """For each row, the row that it is a copy of, or else its own index."""
+
+    def distinct(self) -> "Rows":
+        """Without the copies, which would pass for evidence that the target can be predicted."""
+        kept = self.original == np.arange(len(self.X))
+        return self if kept.all() else Rows(self.X[kept], self.y[kept], np.arange(kept.sum()))
+
+
+def checked_rows(X: Any, y: Any) -> Rows:
+    """Rows from arrays or data frames. A text or categorical target becomes one-hot classes."""
+    if not is_concrete(X, y):
+        raise TypeError("X and y cannot be traced: estimate the task outside jit, grad or vmap, and pass it in")
+    if hasattr(X, "toarray"):
+        raise TypeError("X must be a dense array or a data frame, got a sparse matrix: pass X.toarray()")
+    if np.ndim(X) != 2 or np.shape(X)[1] == 0:
+        raise ValueError(f"X must have a row for each sample and at least one column, got shape {np.shape(X)}")
+    if np.ndim(y) not in (1, 2) or len(y) != len(X) or 0 in np.shape(y)[1:]:
+        raise ValueError(f"y must have an entry or a row for each of the {len(X)} rows of X, got shape {np.shape(y)}")
+    if len(X) < 2:
+        raise ValueError(f"X must have at least 2 rows, got {len(X)}")
+    X, y = _floats("X", X), _targets(y)
+    if (y == y[0]).all():
+        raise ValueError(f"the target y is constant ({y[0, 0]:g} in every row), so there is nothing to learn")
+    return Rows(X, y, _originals(X, y))
+
+
+def one_hot(labels: Any) -> np.ndarray:
+    """A column of zeros and ones for each class."""
+    classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) == 1:
+        raise ValueError(f"the target is constant ({str(classes[0])!r} in every row), so there is nothing to learn")
+    if len(classes) > min(MOST_CLASSES, max(len(codes) // 2, 2)):
+        raise ValueError(
+            f"the target has {len(classes)} classes in {len(codes)} rows, and at most {MOST_CLASSES} are allowed, with "
+            "two rows each on average: if it holds numbers, pass them as numbers"
+        )
+    return np.eye(len(classes))[codes.ravel()]
+
+
+def _targets(y: Any) -> np.ndarray:
+    if hasattr(y, "columns") and y.shape[1] == 1:
+        y = y[y.columns[0]]
+    values = np.asarray(y).reshape(len(y), -1)
+    is_text = values.dtype.kind in "USO" and any(isinstance(value, str | bytes) for value in values.flat)
+    if values.shape[1] > 1 or not (is_text or str(getattr(y, "dtype", "")) == "category"):
+        return _floats("y", y).reshape(len(y), -1)
+    for row, value in enumerate(values.flat):
+        if not isinstance(value, str | bytes) and str(value) in ("None", "nan", "<NA>", "NaT"):
+            raise ValueError(f"y must have no missing labels, got {value} at y[{row}]: drop that row")
+    return one_hot(values.astype(str))
+
+
+def _floats(name: str, table: Any) -> np.ndarray:
+    labels = list(getattr(table, "columns", []))
+    for label, dtype in zip(labels, getattr(table, "dtypes", []), strict=False):
+        if getattr(dtype, "kind", "f") not in "biuf" and dtype != np.dtype(object):
+            raise TypeError(
+                f"{name} must hold real numbers, but column {label!r} holds {dtype}: drop it, or encode it with "
+                "pandas.get_dummies"
+            )
+    try:
+        array = np.asarray(table.to_numpy(na_value=np.nan) if hasattr(table, "iloc") and _has_gaps(table) else table)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"got {array.dtype}")
+        array = np.ascontiguousarray(array, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must hold real numbers ({error}): encode text with pandas.get_dummies") from None
+    usable = (array > -1e100) & (array < 1e100)
+    if not usable.all():
+        index = [int(i) for i in np.unravel_index(usable.argmin(), array.shape)]
+        column = f", in column {labels[index[1]]!r}" if labels else ""
+        raise ValueError(
+            f"{name} must be finite and below 1e100, got {array[*index]:g} at {name}{index}{column}: "
+            "drop that row or fill it in"
+        )
+    return array
+
+
+def _has_gaps(table: Any) -> bool:
+    return bool(np.any(table.isna().to_numpy()))
+
+
+def _originals(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Equal rows are copies, unless the columns have so few values that rows would coincide by chance."""
+    first: dict[int, int] = {}
+    own = np.arange(len(X))
+    original = np.array([first.setdefault(hash(X[i].tobytes() + y[i].tobytes()), i) for i in own])
+    repeats = np.flatnonzero(original != own)
+    log_expected = np.full(len(repeats), np.log(len(X)))
+    for column in (*y.T, *X.T):
+        if (log_expected < np.log(0.01)).all():
+            break
+        ordered, values = np.sort(column), column[repeats]
+        others = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values) - 1
+        log_expected += np.log(others / len(X))
+    by_chance = repeats[log_expected >= np.log(0.01)]
+    original[by_chance] = by_chance
+    return original
