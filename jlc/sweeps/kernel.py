@@ -17,6 +17,8 @@ from jlc.sweeps.program import Program, largest_batched_array
 _CPU_LIMITS = (CPU_BATCH, 1 << 17, 1 << 21)
 _ACCELERATOR_LIMITS = (1 << 18, 1 << 24, 1 << 26)
 """For one device: points in a batch, entries in a batch's largest array, and bytes returned by a call."""
+_CPU_VECTORISED_ENTRIES = 2048
+"""Larger points fill a CPU's vector units alone, and batched factorisations of them can deadlock."""
 _MOST_BATCHES = 32
 _BY_DEVICE = PartitionSpec(None, "devices")
 
@@ -28,11 +30,15 @@ class Kernel:
         """`points` is this host's share of the grid. A small share gets small batches."""
         devices = jax.local_devices()
         self.threads = max(1, cpu_cores() // len(devices))
-        most_points, most_entries, most_bytes = _CPU_LIMITS if devices[0].platform == "cpu" else _ACCELERATOR_LIMITS
+        on_cpu = devices[0].platform == "cpu"
+        most_points, most_entries, most_bytes = _CPU_LIMITS if on_cpu else _ACCELERATOR_LIMITS
         # Powers of eight, so that most grids share a batch size.
         batch = min(most_points, 8 ** ((max(1, points // (self.threads * len(devices))).bit_length() - 1) // 3))
         if batch > 1:
-            batch = min(batch, 1 << max(1, most_entries // _entries_per_point(program)).bit_length() - 1)
+            entries = _entries_per_point(program)
+            batch = min(batch, 1 << (max(1, most_entries // entries).bit_length() - 1))
+            if on_cpu and entries > _CPU_VECTORISED_ENTRIES:
+                batch = 1
         point_bytes = sum(aval.size * aval.dtype.itemsize for aval in _avals(program.jaxpr.outvars))
         batches = min(_MOST_BATCHES, max(1, most_bytes // (batch * max(point_bytes, 1))))
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
@@ -47,7 +48,25 @@ def trace(fn: Callable[..., Any], point: dict[str, jax.ShapeDtypeStruct]) -> tup
         raise TypeError("sweep cannot be traced: put jit, grad or vmap inside fn, not around sweep")
     folded = [value if np.size(value) <= _LARGEST_FOLDED and not _is_key(value) else None for value in closed.consts]
     operands = [value for value, kept in zip(closed.consts, folded, strict=True) if kept is None]
-    return Program(_digest(closed.jaxpr) + _describe(folded), closed.jaxpr, folded), operands, result
+    jaxpr, folded = _detached(closed.jaxpr), [None if value is None else _copy(value) for value in folded]
+    return Program(_digest(jaxpr) + _describe(folded), jaxpr, folded), operands, result
+
+
+def _detached(jaxpr: Jaxpr) -> Jaxpr:
+    """The jaxpr with its own copies of the caller's arrays, fit to be cached.
+
+    While JAX's conversion of a NumPy array is alive, JAX reuses it, even after the precision has changed.
+    """
+
+    def own(atoms: Any) -> list[Any]:
+        return [Literal(_copy(atom.val), atom.aval) if isinstance(atom, Literal) else atom for atom in atoms]
+
+    equations = [equation.replace(invars=own(equation.invars)) for equation in jaxpr.eqns]
+    return jaxpr.replace(eqns=equations, outvars=own(jaxpr.outvars))
+
+
+def _copy(value: Any) -> Any:
+    return value if jax.typeof(value).weak_type else np.array(value)
 
 
 def largest_batched_array(jaxpr: Jaxpr, batch: int) -> int:
@@ -65,10 +84,14 @@ def largest_batched_array(jaxpr: Jaxpr, batch: int) -> int:
 
 def _jaxprs_in(value: Any) -> Iterator[Jaxpr]:
     if isinstance(value, ClosedJaxpr | Jaxpr):
-        yield getattr(value, "jaxpr", value)
+        yield _bare(value)
     elif isinstance(value, tuple | list):
         for item in value:
             yield from _jaxprs_in(item)
+
+
+def _bare(jaxpr: Any) -> Jaxpr:
+    return getattr(jaxpr, "jaxpr", jaxpr)
 
 
 def _is_key(value: Any) -> bool:
@@ -99,7 +122,7 @@ def _digest(jaxpr: Jaxpr) -> str:
 
 def _describe(value: Any) -> str:
     if isinstance(value, ClosedJaxpr | Jaxpr):
-        return _digest(getattr(value, "jaxpr", value)) + _describe(getattr(value, "consts", []))
+        return _digest(_bare(value)) + _describe(getattr(value, "consts", []))
     if isinstance(value, tuple | list):
         return f"({','.join(map(_describe, value))})"
     if hasattr(value, "__array__") and not isinstance(value, type):

@@ -1,0 +1,124 @@
+"""Sweeps in real processes. Each child runs this file, with the name of a role and its arguments."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+
+import jlc
+
+AXES = {"n_samples": np.linspace(5, 60, 151), "noise": np.linspace(0, 1, 67)}
+pytestmark = pytest.mark.slow
+
+
+def linear(n_samples, noise):
+    return jlc.predict(jlc.Task(dim=100, noise_variance=noise), jlc.Linear(), n_samples)
+
+
+def watched(callback):
+    def look(x):
+        callback(np.asarray(x))
+        return x
+
+    return lambda x: 2 * jax.pure_callback(look, jax.ShapeDtypeStruct((), x.dtype), x, vmap_method="expand_dims")
+
+
+def four_devices(folder):
+    assert jax.local_device_count() == 4
+    jlc.sweep(linear, AXES).to_netcdf(f"{folder}/result.nc", engine="scipy")
+    assert jlc.sweep(lambda x: x, {"x": range(3)}).value.values.tolist() == [0, 1, 2]
+
+
+def one_of_two_hosts(folder, port, index):
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address, 2, int(index), coordinator_bind_address=address, cluster_detection_method="deactivate"
+    )
+    checkpoint = Path(folder) / f"disk-{index}"
+    jlc.sweep(linear, AXES, checkpoint=checkpoint)
+    if index == "0":
+        next(checkpoint.glob("chunk-0-*")).unlink()
+    jlc.sweep(linear, AXES, checkpoint=checkpoint).to_netcdf(f"{folder}/result-{index}.nc", engine="scipy")
+
+    owners = jlc.sweep(lambda x: x * 0 + int(index), {"x": range(64)}).value
+    assert owners.sum() == 32
+    assert jlc.sweep(lambda x: x, {"x": [7]}).value == 7
+    with pytest.raises(ValueError, match="different sweep"):
+        jlc.sweep(lambda x: x, {"x": [7]}, checkpoint=checkpoint)
+    with pytest.raises(ValueError, match="same axes"):
+        jlc.sweep(lambda x: x, {"x": [int(index)]})
+
+
+def stall_in_mid_run(folder):
+    def stall(x):
+        if list(Path(folder).glob("chunk-*.npz")):
+            print("stalled", flush=True)
+            time.sleep(300)
+
+    jlc.sweep(watched(stall), {"x": np.arange(200_000.0)}, checkpoint=folder)
+
+
+@pytest.fixture
+def start():
+    children = []
+
+    def run(role, *arguments, devices):
+        settings = {"JAX_ENABLE_X64": "1", "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+        environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+        environment |= settings | {"PYTHONPATH": str(Path(jlc.__file__).parents[1])}
+        command = [sys.executable, __file__, role.__name__, *map(str, arguments)]
+        children.append(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True))
+        return children[-1]
+
+    yield run
+    for child in children:
+        child.kill()
+        child.communicate()
+
+
+def assert_same_as_on_one_device(path):
+    result = xr.load_dataset(path, engine="scipy")
+    p = result.n_samples
+    np.testing.assert_allclose(result.excess_error, 1 - p / 100 + p / (100 - p) * result.noise, rtol=1e-12)
+    xr.testing.assert_allclose(result, jlc.sweep(linear, AXES), rtol=1e-14, atol=0)
+
+
+def test_four_devices(start, tmp_path):
+    assert start(four_devices, tmp_path, devices=4).wait(200) == 0
+    assert_same_as_on_one_device(tmp_path / "result.nc")
+
+
+def test_two_hosts_without_a_shared_disk(start, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    hosts = [start(one_of_two_hosts, tmp_path, port, index, devices=2) for index in range(2)]
+    assert [host.wait(200) for host in hosts] == [0, 0]
+    for index in range(2):
+        assert_same_as_on_one_device(tmp_path / f"result-{index}.nc")
+    assert not (tmp_path / "disk-1").exists()
+
+
+def test_killed_on_four_devices_and_resumed_on_one(start, tmp_path):
+    child = start(stall_in_mid_run, tmp_path, devices=4)
+    assert "stalled" in child.stdout.readline()
+    child.kill()
+    assert child.wait() == -9
+    (chunk,) = tmp_path.glob("chunk-*.npz")
+    finished = int(chunk.stem.split("-")[2])
+
+    seen, x = [], np.arange(200_000.0)
+    result = jlc.sweep(watched(lambda points: seen.append(points.copy())), {"x": x}, checkpoint=tmp_path)
+    np.testing.assert_array_equal(result.value, 2 * x)
+    with np.load(tmp_path / "manifest.npz") as manifest:
+        assert set(np.concatenate(seen)) == set(x[finished:]) | set(manifest["probes"])
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
