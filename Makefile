@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 .PHONY: demo test lint notebooks benchmark
 
 demo: $(VENV)/.has-jlc
-	$(BIN)/jlc curve --dim 200 --width 400,120 --noise-variance 0.1 --ridge 0.001 --samples 10:400:40 \
+	$(BIN)/jlc curve --dim 200 --width 1000,800 --noise-variance 0.1 --ridge 0.001 --samples 10:400:40 \
 		--simulate 40 --output out/curve.csv --plot out/curve.png
 	@echo "Saved out/curve.png and out/curve.csv"
 

@@ -198,7 +198,7 @@ def _ceiling(x: np.ndarray, values: np.ndarray) -> float:
     if finite.size == 0:
         return -np.inf
     bulk = max(finite[0], finite[-1], np.quantile(finite, 0.75))
-    return min(finite.max(), 2.5 * bulk) if bulk > 0 else finite.max()
+    return 3 * bulk if 0 < 5 * bulk < finite.max() else finite.max()
 
 
 def _is_geometric(values: np.ndarray) -> bool:

@@ -22,14 +22,11 @@ class _Row(NamedTuple):
 
 def read_text_array(content: bytes) -> tuple[np.ndarray, np.ndarray]:
     """A table of numbers without its headings and labels, and how far rounding may have moved each."""
-    lines = [(number, line.partition("#")[0]) for number, line in enumerate(_decode(content).splitlines(), 1)]
-    lines = [(number, line) for number, line in lines if line.strip(' \t,;|"')]
-    if not lines:
-        raise ValueError("it holds no numbers")
+    lines = _lines(_decode(content))
     delimiter = _delimiter(lines[-1][1])
     rows = [_Row(number, _cells(line, delimiter)) for number, line in lines]
-    while all(not row.cells[0] for row in rows):
-        rows = [_Row(row.line, row.cells[1:]) for row in rows]
+    while all(len(row.cells) > 1 and not row.cells[0] for row in rows[-2:]):
+        rows = [row if row.cells[0] else _Row(row.line, row.cells[1:] or [""]) for row in rows]
 
     body = _body(rows)
     _check_cells(body)
@@ -54,6 +51,15 @@ def _decode(content: bytes) -> str:
         raise ValueError("it is neither text nor a .npy array: save it with numpy.save or numpy.savetxt")
     # A spreadsheet's error value, such as #N/A, is a missing number and not a comment.
     return re.sub(r"#(N/A|[A-Z/0]+[!?])", "NA", text.translate(_PLAIN).rstrip("\x1a"))
+
+
+def _lines(text: str) -> list[tuple[int, str]]:
+    """The numbered lines that are not empty, comments or fences. A lone `""` is pandas's missing value."""
+    lines = [(number, line.partition("#")[0]) for number, line in enumerate(text.splitlines(), 1)]
+    lines = [(number, "NA" if line == '""' else line) for number, line in lines if not line.startswith("```")]
+    if not (lines := [(number, line) for number, line in lines if line.strip(' \t,;|"')]):
+        raise ValueError("it holds no numbers")
+    return lines
 
 
 def _delimiter(line: str) -> str | None:
@@ -93,12 +99,11 @@ def _body(rows: list[_Row]) -> list[_Row]:
         numbered = cells[0] == "" and cells[1:] in ([str(k + i) for i in range(width - 1)] for k in (0, 1))
         return numbered or (any(map(is_name, labels)) and (len(cells) != width or not _NUMBER.fullmatch(cells[-1])))
 
-    start = next((index for index, row in enumerate(rows) if not is_heading(row.cells)), None)
-    if start is None:
-        raise ValueError(f"expected numbers, but line {rows[-1].line} holds {' '.join(rows[-1].cells)!r:.40}")
-    if width == 1 and start and any(map(str.isdigit, "".join(rows[start - 1].cells))):
-        heading = rows[start - 1]
-        warnings.warn(f"line {heading.line}, {' '.join(heading.cells)!r:.40}, is taken as a heading", stacklevel=2)
+    start = next((index for index, row in enumerate(rows) if not is_heading(row.cells)), len(rows) - 1)
+    # A matrix that lost a row is no longer square, but a list would not show the loss.
+    line, heading = rows[start - 1]
+    if start and width - named == 1 and heading[0] and (len(heading) < width or re.search(r"\d", "".join(heading))):
+        warnings.warn(f"line {line}, {' '.join(heading)!r:.40}, is taken as a heading", stacklevel=2)
     if named and (stray := next((row for row in rows[start:] if not is_name(row.cells[0])), None)):
         raise ValueError(f"line {stray.line} does not start with a name, as line {rows[-1].line} does")
     return [_Row(row.line, row.cells[named:]) for row in rows[start:]]
