@@ -1,5 +1,6 @@
 """`Task.from_data`: a task that has the same learning curves as the population behind some rows."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ class Estimate(NamedTuple):
     """A task, and what is uncertain about it."""
 
     task: Task
+    eigenvalues: np.ndarray
     teachers: np.ndarray
     """Draws from the posterior, to stand in for the task's teacher."""
     noise_variances: np.ndarray
@@ -27,14 +29,20 @@ class Estimate(NamedTuple):
 
 def estimate_task(X: Any, y: Any) -> Task:
     """The task behind rows `X` and targets `y`, in the convention of `Task.from_kernel`."""
-    return estimate(checked_rows(X, y)).task
+    rows = checked_rows(X, y)
+    for note in _on_copies(rows):
+        warnings.warn(note, stacklevel=3)
+    return estimate(rows).task
+
+
+def _on_copies(rows: Rows) -> list[str]:
+    copies = np.count_nonzero(rows.original != np.arange(len(rows.X)))
+    return [f"Left out {copies} of {len(rows.X)} rows as duplicates: they repeat other rows exactly."] * bool(copies)
 
 
 def estimate(given: Rows) -> Estimate:
     """Estimate the spectrum, and then the target's power and the noise."""
-    rows, notes = given.distinct(), []
-    if copies := len(given.X) - len(rows.X):
-        notes.append(f"Left out {copies} of {len(given.X)} rows as duplicates: they repeat other rows exactly.")
+    rows, notes = given.distinct(), _on_copies(given)
     if len(rows.X) < FEWEST_ROWS:
         raise ValueError(f"an estimate needs at least {FEWEST_ROWS} distinct rows, got {len(rows.X)}")
     sample = principal_components(rows.X, rows.y)
@@ -57,4 +65,4 @@ def estimate(given: Rows) -> Estimate:
     sizes = np.pad(groups.sizes, (0, NODES - len(eigenvalues)))
     task = Task.from_kernel(eigenvalues[index], powers.estimate[index], powers.estimate[-1], sizes)
     teachers = np.sqrt(powers.draws[:, index] / eigenvalues[index])
-    return Estimate(task, teachers, powers.draws[:, -1], sample.excess_variance, rows, tuple(notes))
+    return Estimate(task, eigenvalues, teachers, powers.draws[:, -1], sample.excess_variance, rows, tuple(notes))

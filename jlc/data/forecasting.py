@@ -17,12 +17,11 @@ from jlc.problem.models import LearnedFeatures, Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.theory.prediction import predict
 
-_SIZES = Rule("at least 2, as the intercept takes one sample, and finite", lambda x: (x >= 2) & (x < np.inf))
+SIZES = Rule("at least 2, as the intercept takes one sample, and finite", lambda x: (x >= 2) & (x < np.inf))
 _BATCH = 16
 """Points in one call of the theory. With one shape, it compiles once for each kind of model."""
 _THEORY_ERROR = 0.015
 """The relative error allowed for rows that are not Gaussian, however many there are."""
-_LARGEST_CHECK = 2000
 
 
 class Forecast(eqx.Module):
@@ -33,7 +32,7 @@ class Forecast(eqx.Module):
     """With `upper`, a 90% interval for `test_error`."""
     upper: np.ndarray
     notes: tuple[str, ...] = eqx.field(static=True)
-    """What was left out or assumed. A note that starts with "Warning" says that real fits disagree."""
+    """What was left out or assumed. A note that starts with "Warning" says not to trust the forecast."""
 
 
 class Check(NamedTuple):
@@ -50,7 +49,7 @@ def forecast(key: Any, X: Any, y: Any, model: Model, n_samples: Any) -> Forecast
     `ridge` is scikit-learn's `alpha`. Sizes and the model's numbers broadcast, and must be concrete.
     `key` draws the subsets for a check against real fits, whose outcome is in `notes`.
     """
-    key, sizes = random_key(key), numbers("n_samples", n_samples, _SIZES)
+    key, sizes = random_key(key), numbers("n_samples", n_samples, SIZES)
     problem_shape(Task(1), model, n_samples=sizes)
     if not is_concrete(key, model, sizes):
         raise TypeError("the arguments of forecast cannot be traced: use predict with Task.from_data, which can be")
@@ -93,7 +92,7 @@ def _errors(task: Task, teachers: jax.Array, noises: jax.Array, model: Model, n_
 def check(key: Any, fitted: Estimate, model: Model) -> Check:
     """Compare with real fits of up to half the rows, for the first, middle and last of a batch of models."""
     rows = fitted.rows
-    largest = min(len(rows.X) // 2, _LARGEST_CHECK)
+    largest = min(len(rows.X) // 2, 2000 if rows.X.shape[1] <= 1000 else 1000)
     sizes = np.unique(np.geomspace(max(largest / 8, min(largest, 30)), largest, 4).round()).astype(int)
     shape = problem_shape(fitted.task, model) or (1,)
     chosen = np.unique(np.linspace(0, max(math.prod(shape) - 1, 0), 3).astype(int))[: math.prod(shape), None]
@@ -111,7 +110,7 @@ def check(key: Any, fitted: Estimate, model: Model) -> Check:
     # Near a pole, a mean over a few fits means little.
     excess = np.divide(gap, allowed, out=np.zeros(gap.shape), where=expected < 3 * variance)
     if not (excess > 1).any():
-        return Check(sizes, measured, ())
+        return Check(sizes, measured, _on_heavy_tails(rows.X))
     worst = np.unravel_index(excess.argmax(), excess.shape)
     warning = (
         f"Warning: the forecast disagrees with real fits inside the data. At {sizes[worst[1]]} samples it gives "
@@ -120,6 +119,19 @@ def check(key: Any, fitted: Estimate, model: Model) -> Check:
         "columns or outlying rows: try logarithms or ranks of them."
     )
     return Check(sizes, measured, (warning,))
+
+
+def _on_heavy_tails(X: np.ndarray) -> tuple[str, ...]:
+    """A few fits can miss the rare rows that spoil the theory, so look for those too."""
+    X = X[:: 1 + X.size // 10_000_000]
+    norms = np.sort(((X - X.mean(0)) ** 2).sum(1))[::-1]
+    share = norms[: len(X) // 100].sum() / norms.sum()
+    if share < 0.5:
+        return ()
+    return (
+        f"Warning: the columns are heavy-tailed, with {share:.0%} of their variance in 1% of the rows. The forecast "
+        "may disagree with real fits by more than its interval: try logarithms or ranks of them.",
+    )
 
 
 def _whole_numbers(model: Model) -> list[Any]:

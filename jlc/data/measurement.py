@@ -132,7 +132,7 @@ def _test_errors(
 
 def _ridge_fits(features: np.ndarray, targets: np.ndarray, ridges: list[float]) -> list[np.ndarray]:
     """By Cholesky factors for a few ridges that are large enough, and otherwise by an SVD."""
-    if len(ridges) <= 8 and min(ridges) > 1e-9 * (features**2).sum():
+    if len(ridges) <= 8 and min(ridges) > 1e-11 * (features**2).sum():
         wide = features.shape[1] > len(features)
         gram, right = (features @ features.T, targets) if wide else (features.T @ features, features.T @ targets)
         solved = [linalg.cho_solve(linalg.cho_factor(gram + ridge * np.eye(len(gram))), right) for ridge in ridges]
