@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.metadata
-import importlib.util
 import os
 import sys
 import warnings
@@ -13,10 +12,15 @@ from typing import Annotated, Any
 import jax
 import typer
 
+from jlc.cli.curve import curve
+from jlc.cli.figures import figures
+from jlc.cli.forecast import forecast
+from jlc.cli.optimize import optimize
+from jlc.cli.phase import phase
+
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for name in ("curve", "optimize", "phase", "forecast", "figures"):
-    if importlib.util.find_spec(f"jlc.cli.{name}"):
-        app.command()(getattr(importlib.import_module(f"jlc.cli.{name}"), name))
+for command in (curve, optimize, phase, forecast, figures):
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:
