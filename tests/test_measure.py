@@ -46,8 +46,10 @@ def test_random_layers_have_the_scale_of_the_simulators(layers):
 
 def test_copies_of_training_rows_are_not_tested_on():
     random = np.random.default_rng(0)
-    X, y = np.tile(random.normal(size=(40, 200)), (2, 1)), np.tile(random.normal(size=40), 2)
-    assert (jlc.measure(KEY, X, y, jlc.Linear(1), [40, 79], trials=100).test_error > 0.7 * y.var()).all()
+    X, y = random.normal(size=(40, 200)), random.normal(size=40)
+    left_out = -cross_val_score(Ridge(1), X, y, cv=LeaveOneOut(), scoring="neg_mean_squared_error").mean()
+    twice = jlc.measure(KEY, np.tile(X, (2, 1)), np.tile(y, 2), jlc.Linear(1), [70, 79], trials=200)
+    assert (abs(twice.test_error - left_out) < 3 * twice.test_error_se).all()
 
 
 def test_a_point_does_not_depend_on_its_batch():

@@ -15,7 +15,7 @@ from jlc.cli.reports import PICTURES, check_destination, picture, print_table
 from jlc.cli.table_cleaning import clean
 from jlc.cli.table_files import read_table
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, numbers
-from jlc.problem.models import Linear, Model, RandomFeatures
+from jlc.problem.models import Layer, Linear, Model, RandomFeatures
 
 
 def forecast(
@@ -60,7 +60,7 @@ def forecast(
         sizes = len(fitted.rows.X) * np.array([1, 2, 5, 10])
 
     def with_ridge(ridge: Any) -> Model:
-        return Linear(ridge) if width is None else RandomFeatures([width], ridge)
+        return Linear(ridge) if width is None else RandomFeatures((Layer(width),), ridge, 1)
 
     origin = "as given"
     if ridge is None:
@@ -94,8 +94,8 @@ def forecast(
         _report(result, f"{file.name}: predicting {data.target}", origin, wanted_error)
     if plot:
         line = np.geomspace(min(checked.n_samples[0], sizes.min()), max(checked.n_samples[-1], sizes.max()), 96)
-        with picture(plot, f"Forecast for {data.target:.80}, ridge {ridge:g}") as ax:
-            _draw(ax, line, extrapolate(fitted, model, line), result)
+        with picture(plot, f"{result['columns']:,} columns, ridge {ridge:g}") as ax:
+            _draw(ax, line, extrapolate(fitted, model, line), result, data.target)
 
 
 def _report(result: dict[str, Any], title: str, origin: str, wanted: float | None) -> None:
@@ -136,14 +136,22 @@ def _reach(wanted: float, estimate: int | None, lower: int | None, upper: int | 
     return f"An error of {wanted:g} needs about {estimate:,} samples (90% interval: {interval})."
 
 
-def _draw(ax: Any, sizes: np.ndarray, curves: tuple[np.ndarray, ...], result: dict[str, Any]) -> None:
+def _draw(ax: Any, sizes: np.ndarray, curves: tuple[np.ndarray, ...], result: dict[str, Any], target: str) -> None:
     from jlc import plot
 
     measured = result["measured"]
     ax.set_xscale("log")
     points = {"points_x": measured["n_samples"], "points": measured["test_error"]}
     errors = 2 * np.array(measured["test_error_se"])
-    plot.curve(sizes, curves[0], band=(curves[1], curves[2]), errors=errors, ylabel="test error", ax=ax, **points)
+    plot.curve(
+        sizes,
+        curves[0],
+        band=(curves[1], curves[2]),
+        errors=errors,
+        ylabel=f"test error of {target:.40}",
+        ax=ax,
+        **points,
+    )
     rows = ax.axvline(result["rows"], color="0.6", linewidth=0.8, linestyle="--")
     labels = ["forecast, with 90% interval", "measured, ± 2 SE", "rows in the table"]
     ax.legend([ax.lines[0], ax.containers[0], rows], labels, frameon=False)

@@ -91,7 +91,7 @@ def _rank(singular: np.ndarray, X: np.ndarray) -> int:
 
 def _cross_validated_filter(eigenvalues: np.ndarray, power: np.ndarray, remainder: float, samples: int) -> np.ndarray:
     """The share of each component that a ridge fit keeps, at the best ridge by generalised cross-validation."""
-    ridges = np.geomspace(eigenvalues[-1] / 10, eigenvalues[0] * 100, 50)[:, None]
+    ridges = np.geomspace(eigenvalues[-1] * 1e-6, eigenvalues[0] * 100, 100)[:, None]
     kept = eigenvalues / (eigenvalues + ridges)
     return kept[np.argmin(((1 - kept) ** 2 @ power + remainder) / (samples - kept.sum(1)) ** 2)]
 

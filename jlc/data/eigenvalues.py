@@ -68,8 +68,13 @@ def population_eigenvalues(sample: Components, groups: Groups) -> np.ndarray:
         return np.vstack([misfit.real, misfit.imag, bends / np.hypot(1, bends @ logs)[:, None]])
 
     start = np.log(groups.mean(_first_guess(sample)))
+    # Solving for a shift makes the first steps, and so the answer, independent of the units of X.
     fit = optimize.least_squares(
-        lambda shift: residuals(start + shift), 0 * start, lambda shift: jacobian(start + shift), max_nfev=40, ftol=1e-4
+        lambda shift: residuals(start + shift),
+        np.zeros_like(start),
+        lambda shift: jacobian(start + shift),  # pyright: ignore[reportArgumentType]
+        max_nfev=40,
+        ftol=1e-4,
     )
     return np.exp(start + fit.x)
 

@@ -13,8 +13,8 @@ from jlc.data.components import Components
 from jlc.data.eigenvalues import Groups, overlaps
 
 DRAWS = 256
-_BAYES_FACTOR = 5
-"""The evidence needed to say that the features predict the target at all."""
+_BAYES_FACTOR = 30
+"""The evidence needed to say that the features predict the target at all. Noise seldom gives as much."""
 
 
 class Powers(NamedTuple):
@@ -91,7 +91,7 @@ def _posterior(sample: Components, variance: float, eigenvalues: np.ndarray, gro
     distance = np.abs(log_rank[:, None] - log_rank)
     covariance = 1.5**2 + 0.4**2 * np.outer(log_value, log_value) + 0.5**2 * np.outer(log_rank, log_rank)
     covariance += 0.7**2 * np.exp(-distance / 1.5) + 1e-6 * np.eye(len(distance))
-    basis = linalg.block_diag(np.linalg.cholesky(covariance), 1.5)
+    basis = np.asarray(linalg.block_diag(np.linalg.cholesky(covariance), 1.5))
     centre = np.log(np.append(shares, 1) / 2)
     return _Posterior(design, np.maximum(observed, 1e-12), counts * sample.targets, centre, basis)
 

@@ -102,7 +102,7 @@ def _originals(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Equal rows are copies, unless the columns have so few values that rows would coincide by chance."""
     first: dict[int, int] = {}
     own = np.arange(len(X))
-    original = np.array([first.setdefault(hash(X[i].tobytes() + y[i].tobytes()), i) for i in own])
+    original = np.array([first.setdefault(hash(X[i].tobytes() + y[i].tobytes()), i) for i in range(len(X))])
     repeats = np.flatnonzero(original != own)
     log_expected = np.full(len(repeats), np.log(len(X)))
     for column in (*y.T, *X.T):
