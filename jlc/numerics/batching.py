@@ -60,3 +60,14 @@ def any_in_batch(flag: jax.Array) -> jax.Array:
 @any_in_batch.def_vmap
 def _any_in_batch_vmap(size: int, batched: list[bool], flag: jax.Array) -> tuple[jax.Array, bool]:
     return any_in_batch(flag), False
+
+
+def batched_like(x: jax.Array, tree: Any) -> jax.Array:
+    """`x`, batched under `vmap` whenever a leaf of `tree` is. The compiler removes the extra work.
+
+    A `custom_jvp` whose value is unbatched while its tangent is batched fails inside `jit`.
+    """
+    for leaf in jax.tree.leaves(tree):
+        if jnp.size(leaf):
+            x = jnp.where(False, jnp.ravel(leaf)[0].astype(x.dtype), x)
+    return x

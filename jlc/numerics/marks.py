@@ -42,7 +42,7 @@ def saturate(x: Array, where: Array, *, output: bool) -> Array:
 
 @jax.custom_jvp
 def _rescale(x: Array, first: Array, second: Array) -> Array:
-    return x
+    return x * (first * second)
 
 
 _rescale.defjvps(lambda tangent, _, x, first, second: tangent * first * second, None, None)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import Numbers, matmul, precision
+from jlc.numerics.batching import batched_like
 
 MAX_STEPS = 200
 _FREE_STEPS = 8
@@ -104,7 +105,7 @@ def implicit(residual: Callable[[Array, Any], Array], root: Array, parameters: A
     `residual` must not close over traced values. The rule calls itself, so it is right
     to every order, in both modes.
     """
-    return root
+    return batched_like(root, parameters)
 
 
 @implicit.defjvp
@@ -121,7 +122,7 @@ def _implicit_jvp(
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def implicit_system(residual: Callable[[Array, Any], Array], root: Array, parameters: Any) -> Array:
     """`implicit` for coupled equations. The root stays put along directions that they leave open."""
-    return root
+    return batched_like(root, parameters)
 
 
 @implicit_system.defjvp

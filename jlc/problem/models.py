@@ -67,6 +67,9 @@ class RandomFeatures(Model):
     `layers` is a list or tuple of `Layer`s, in which a bare number or array is a width.
     """
 
+    def __init__(self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1) -> None:
+        super().__init__(layers, ridge, prior_variance)
+
 
 class LearnedFeatures(Model):
     """A deep linear Bayesian network in which all layers are inferred.
@@ -74,7 +77,8 @@ class LearnedFeatures(Model):
     `layers` is a list or tuple of widths, or of isotropic `Layer`s of scale 1.
     """
 
-    def __check_init__(self) -> None:
+    def __init__(self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1) -> None:
+        super().__init__(layers, ridge, prior_variance)
         for number, layer in enumerate(self.layers, 1):
             spectrum = layer.spectrum
             if not isinstance(spectrum, Isotropic) or (is_concrete(spectrum) and np.any(spectrum.scale != 1)):

@@ -25,20 +25,28 @@ def best_of(landscape: Landscape, candidates: Array, scores: Array) -> Array:
     return jnp.where(parameters <= parameters.min(), sizes, jnp.inf).argmin()
 
 
-def snap(landscape: Landscape, values: Array, integer: bool) -> Array:
-    """Try each variable at its bounds and at the edge of its plateau, where a gradient says little."""
+def snap(landscape: Landscape, values: Array, integer: bool) -> tuple[Array, Array, Array]:
+    """Try each variable at its bounds and at the edge of its plateau, where a gradient says little.
+
+    Returns the values, and the metric and the solver's status there.
+    """
     sizes, indices = landscape.named(*SIZES), np.arange(values.size)
 
-    def try_variable(values: Array, moving: Array) -> tuple[Array, None]:
+    def try_variable(values: Array, moving: Array) -> tuple[Array, tuple[Array, Array]]:
         edges = landscape.plateau_edges(values)
         edges = jnp.clip(jnp.ceil(edges) if integer else edges, landscape.low, landscape.high)
         # A ridge or a prior variance that makes no difference stays as the caller had it.
         options = jnp.stack([jnp.where(sizes, edges, landscape.start()), values, landscape.low, landscape.high])
         candidates = jnp.where(moving, options, values)
-        return candidates[best_of(landscape, candidates, jax.vmap(landscape.score)(candidates))], None
+        prediction = jax.vmap(landscape.predict)(candidates)
+        metrics = getattr(prediction, landscape.metric)
+        best = best_of(landscape, candidates, jax.vmap(landscape.judge)(candidates, metrics))
+        return candidates[best], (metrics[best], prediction.status[best])
 
     # Tied widths can only move together, so that is tried first.
-    return jax.lax.scan(try_variable, values, np.vstack([landscape.named("width"), indices[:, None] == indices]))[0]
+    turns = np.vstack([landscape.named("width"), indices[:, None] == indices])
+    values, (metrics, statuses) = jax.lax.scan(try_variable, values, turns)
+    return values, metrics[-1], statuses[-1]
 
 
 def pinned(landscape: Landscape, values: Array, which: Array | np.ndarray) -> Landscape:

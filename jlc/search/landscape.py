@@ -76,8 +76,11 @@ class Landscape:
         return predict_point(self.at(values))
 
     def score(self, values: Array) -> Array:
+        return self.judge(values, getattr(self.predict(values), self.metric))
+
+    def judge(self, values: Array, metric: Array) -> Array:
         """The metric's logarithm: finite at a pole, and infinite over budget or where the solver fails."""
-        metric, limits = getattr(self.predict(values), self.metric), precision()
+        limits = precision()
         score = jnp.log(jnp.clip(metric, limits.tiny**0.9, limits.max**0.9))
         return jnp.where(jnp.isnan(metric) | ~(self.spend(values) <= self.budget), jnp.inf, score)
 

@@ -13,12 +13,12 @@ from jax import Array
 from jlc.numerics.arrays import is_concrete, precision
 from jlc.numerics.batching import pointwise
 from jlc.numerics.marks import mark
-from jlc.numerics.roots import implicit_system
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.search.choices import best_of, pinned, round_sizes, snap
-from jlc.search.descent import Footing, descend, footing
+from jlc.search.descent import descend
 from jlc.search.landscape import Landscape
+from jlc.search.sensitivity import differentiable
 from jlc.search.starts import choose_starts
 from jlc.search.variables import SIZES, Cost, Variable, read_box, read_budget, with_values
 from jlc.theory.prediction import check_metric
@@ -111,42 +111,14 @@ def _search_point(landscape: Landscape, integer: bool) -> _Found:
     ends = jax.vmap(partial(descend, frozen))(choose_starts(frozen))
     optima = jax.vmap(frozen.decode)(ends.x)
     values = round_sizes(frozen, optima) if integer else optima[best_of(frozen, optima, ends.score)]
-    values = snap(frozen, values, integer)
+    values, value, status = snap(frozen, values, integer)
 
     spent = frozen.spend(values)
     allowed = (spent <= frozen.budget) & (frozen.low <= frozen.high).all()
+    status = jnp.where(allowed, status, Status.INVALID_INPUT).astype(jnp.int32)
     at_bound = jnp.where(values <= frozen.low, -1, jnp.where(values >= frozen.high, 1, 0)).astype(jnp.int32)
-    values = _differentiable(pinned(landscape, values, landscape.named(*SIZES) & integer), values)
-    prediction = landscape.predict(values)
-    status = jnp.where(allowed, prediction.status, Status.INVALID_INPUT).astype(jnp.int32)
+    values, value = differentiable(pinned(landscape, values, landscape.named(*SIZES) & integer), values, value)
 
-    answers = (values, landscape.at(values).n_samples, getattr(prediction, landscape.metric))
+    answers = (values, landscape.at(values).n_samples, value)
     values, n_samples, value = (mark(answer, status == Status.OK, jnp.nan) for answer in answers)
     return _Found(values, n_samples, value, at_bound, status, jnp.minimum(spent, frozen.spend(frozen.low)))
-
-
-def _differentiable(landscape: Landscape, values: Array) -> Array:
-    """The same values, with the derivatives that keep them optimal."""
-    frozen = jax.lax.stop_gradient(landscape)
-    optimum = footing(frozen, *frozen.settle(frozen.encode(values)))
-    root = implicit_system(_optimality, jnp.append(optimum.x, optimum.multiplier), (landscape, optimum))
-    moving = landscape.decode(root[:-1])
-    return values + (moving - jax.lax.stop_gradient(moving))
-
-
-def _optimality(root: Array, parameters: tuple[Landscape, Footing]) -> Array:
-    """The Karush–Kuhn–Tucker conditions, for the constraints that are active at the optimum."""
-    x, multiplier, (landscape, optimum) = root[:-1], root[-1], parameters
-    binding, old = optimum.multiplier > 0, optimum.region
-
-    def lagrangian(x: Array) -> Array:
-        metric = getattr(landscape.predict(landscape.decode(x)), landscape.metric)
-        usable = (metric > 0) & (metric < jnp.inf)
-        return jnp.log(jnp.where(usable, metric, 1)) + jnp.where(binding, multiplier * landscape.overspend(x), 0)
-
-    _, region = landscape.settle(optimum.x)
-    at_low, at_high = optimum.x <= old.low, optimum.x >= old.high
-    off_bound = jnp.where(at_low, x - region.low, jnp.where(at_high, x - region.high, 0))
-    free = old.even_out(jax.grad(lagrangian)(x))
-    balance = jnp.where(optimum.held, old.even_out(off_bound), free) + (x - old.even_out(x))
-    return jnp.append(balance, jnp.where(binding, landscape.overspend(x), multiplier))

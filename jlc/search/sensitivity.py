@@ -1,0 +1,49 @@
+"""Implicit derivatives of an optimum."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jlc.numerics.batching import batched_like
+from jlc.numerics.roots import implicit_system
+from jlc.search.descent import Footing, footing
+from jlc.search.landscape import Landscape
+
+
+@jax.custom_jvp
+def differentiable(landscape: Landscape, values: Array, value: Array) -> tuple[Array, Array]:
+    """Optimal values and their metric, with the derivatives that keep them optimal."""
+    return batched_like(values, landscape), batched_like(value, landscape)
+
+
+@differentiable.defjvp
+def _differentiable_jvp(
+    primals: tuple[Landscape, Array, Array], tangents: tuple[Landscape, Array, Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    frozen, values = jax.lax.stop_gradient(primals[:2])
+    optimum = footing(frozen, *frozen.settle(frozen.encode(values)))
+
+    def follow(landscape: Landscape) -> tuple[Array, Array]:
+        root = implicit_system(_optimality, jnp.append(optimum.x, optimum.multiplier), (landscape, optimum))
+        moving = landscape.decode(root[:-1])
+        return moving, getattr(landscape.predict(moving), landscape.metric)
+
+    return differentiable(*primals), jax.jvp(follow, primals[:1], tangents[:1])[1]
+
+
+def _optimality(root: Array, parameters: tuple[Landscape, Footing]) -> Array:
+    """The Karush–Kuhn–Tucker conditions, for the constraints that are active at the optimum."""
+    x, multiplier, (landscape, optimum) = root[:-1], root[-1], parameters
+    binding, old = optimum.multiplier > 0, optimum.region
+
+    def lagrangian(x: Array) -> Array:
+        metric = getattr(landscape.predict(landscape.decode(x)), landscape.metric)
+        usable = (metric > 0) & (metric < jnp.inf)
+        return jnp.log(jnp.where(usable, metric, 1)) + jnp.where(binding, multiplier * landscape.overspend(x), 0)
+
+    _, region = landscape.settle(optimum.x)
+    at_low, at_high = optimum.x <= old.low, optimum.x >= old.high
+    off_bound = jnp.where(at_low, x - region.low, jnp.where(at_high, x - region.high, 0))
+    free = old.even_out(jax.grad(lagrangian)(x))
+    balance = jnp.where(optimum.held, old.even_out(off_bound), free) + (x - old.even_out(x))
+    return jnp.append(balance, jnp.where(binding, landscape.overspend(x), multiplier))

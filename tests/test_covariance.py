@@ -1,0 +1,67 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.linalg import sqrtm
+from scipy.optimize import brentq
+
+import jlc
+
+
+def matrix_error(covariance, teacher, prior, p=3, ridge=0.1):
+    """The linear model's error, without diagonalising anything."""
+    size, root = len(covariance), sqrtm(prior)
+    moment = np.eye(size) if teacher is None else np.outer(teacher, teacher)
+    matrix, moment = root @ covariance @ root, np.linalg.solve(root, np.linalg.solve(root, moment).T)
+
+    def learned(kappa):
+        return np.linalg.solve(matrix + kappa * np.eye(size), matrix)
+
+    kappa = brentq(lambda k: np.trace(learned(k)) + ridge * size / k - p, 1e-6, 1e6, xtol=1e-15)
+    missed = np.eye(size) - learned(kappa)
+    return np.trace(moment @ missed @ matrix @ missed) / size / (1 - np.sum(learned(kappa) ** 2) / p)
+
+
+@pytest.mark.parametrize("teacher", [None, np.array([1, -2, 0, 0.5, 1, 1])])
+def test_first_derivatives_at_repeated_eigenvalues(teacher):
+    def error(covariance, prior):
+        task = jlc.Task.from_covariance(covariance, teacher, weight_covariance=prior)
+        return jlc.predict(task, jlc.Linear(0.1), 3).excess_error
+
+    rng, differentiate = np.random.default_rng(0), jax.jit(jax.value_and_grad(error, (0, 1)))
+    a, b, c = (m @ m.T for m in rng.normal(size=(3, 6, 6)))
+    for covariance, prior in (
+        (np.eye(6), np.eye(6)),
+        (np.diag([1, 1, 2, 2, 2, 5.0]), np.eye(6)),
+        (np.linalg.inv(c), c),
+        (a, c),
+    ):
+        value, (first, second) = differentiate(covariance, prior)
+        up, down = (matrix_error(covariance + h * a, teacher, prior + h * b) for h in (1e-7, -1e-7))
+        assert_allclose([value, error(covariance, prior)], matrix_error(covariance, teacher, prior), rtol=1e-10)
+        assert_allclose((first * a).sum() + (second * b).sum(), (up - down) / 2e-7, rtol=1e-5)
+
+
+def test_diagonals_stand_for_matrices():
+    covariance, prior = np.array([3, 1, 0.5, 2]), np.array([1, 4, 0.1, 2])
+    expected = matrix_error(np.diag(covariance), None, np.diag(prior))
+    for pair in (covariance, prior), (np.diag(covariance), prior), (covariance, np.diag(prior)):
+        task = jlc.Task.from_covariance(pair[0], weight_covariance=pair[1])
+        assert_allclose(jlc.predict(task, jlc.Linear(0.1), 3).excess_error, expected, rtol=1e-10)
+        assert_allclose(np.sort(jlc.Empirical.from_covariance(*pair).values), np.sort(covariance * prior))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_size_eigenvalues_count_as_zero(dtype):
+    rng = np.random.default_rng(0)
+    data = (rng.normal(size=(200, 10)) @ rng.normal(size=(10, 50))).astype(dtype)
+    covariance = data.T @ data / dtype(200)
+    assert np.count_nonzero(jlc.Task.from_covariance(covariance).spectrum.values) == 10
+    assert np.count_nonzero(jax.jit(jlc.Task.from_covariance)(covariance).spectrum.values) == 10
+    assert jlc.Task.from_covariance(np.array([1, 1e-30], dtype)).spectrum.values.all()
+
+
+def test_kernel_convention():
+    task = jlc.Task.from_kernel([2, 0.5, 0], [0.1, 0.2, 0.3], 0.25, multiplicities=[3, 5, 2])
+    assert_allclose(task.noise_variance, 0.85)
+    assert_allclose(jlc.predict(task, jlc.Linear(1e15), 1).test_error, 0.3 + 1 + 0.6 + 0.25)

@@ -1,0 +1,95 @@
+"""The layout of the package, its examples, and its fitness for accelerators."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jlc
+
+ROOT = Path(__file__).parent.parent
+ORDER = [
+    "numerics",
+    "problem",
+    "theory",
+    "simulation",
+    "search",
+    "sweeps",
+    "data",
+    "approximations",
+    "plot",
+    "figures",
+    "cli",
+]
+
+
+def test_imports_point_up_the_layout():
+    wrong = set()
+    for path in (ROOT / "jlc").rglob("*.py"):
+        own = path.relative_to(ROOT / "jlc").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if own in ORDER and isinstance(node, ast.ImportFrom) and node.module.startswith("jlc."):
+                other = node.module.split(".")[1]
+                if ORDER.index(other) > ORDER.index(own) or (own, other) == ("simulation", "theory"):
+                    wrong.add((path.name, other))
+    assert wrong == {("tasks.py", "data")}
+
+
+def test_import_is_light_and_leaves_jax_alone():
+    check = (
+        "import sys, jlc, jax; print({'matplotlib', 'pandas', 'xarray'} & set(sys.modules), jax.numpy.ones(1).dtype)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", check], text=True, cwd=ROOT).strip() == "set() float32"
+    assert all(getattr(jlc, name) for name in jlc.__all__)
+
+
+PAGES = {
+    page.name: blocks
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE))
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example"}
+    for block in PAGES[page]:
+        exec(block, names)
+    assert "jlc" in names
+
+
+TASK = jlc.Task(24, jlc.Empirical(np.arange(1.0, 25) ** -1.5), noise_variance=0.1)
+KERNELS = {
+    "solver": lambda x: jlc.predict(TASK, jlc.LearnedFeatures([30], x), np.arange(1, 9)).gibbs_error,
+    "gradient": jax.grad(
+        lambda x: (
+            jlc.predict(
+                jlc.Task(9, jlc.Empirical(x * np.arange(2000.0))),
+                jlc.RandomFeatures([jlc.Layer(30, jlc.PowerLaw(x))]),
+                5,
+            ).gibbs_error
+        )
+    ),
+    "simulator": lambda x: [
+        jlc.simulate(jax.random.key(0), TASK, kind([30], x), [5, 50]).gibbs_error
+        for kind in (jlc.RandomFeatures, jlc.LearnedFeatures)
+    ],
+    "optimiser": lambda x: (
+        jlc.optimize(TASK, jlc.RandomFeatures([30]), x, over={"width": (1, 99)}, metric="test_error").value
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_kernels_lower_for_accelerators_at_full_precision(name, float32):
+    text = jax.export.export(jax.jit(KERNELS[name]), platforms=["cuda", "tpu"])(np.float32(2)).mlir_module()
+    assert not re.findall(r"custom_call @\w*callback|xf64>", text)
+    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert [line for line in products if "HIGHEST" not in line] == []
