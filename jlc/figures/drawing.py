@@ -2,11 +2,12 @@
 
 import math
 import string
+from collections import defaultdict
 
 import numpy as np
 from matplotlib import figure as mpl_figure
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import ListedColormap, LogNorm, Normalize
 
 from jlc import plot
 from jlc.figures.panels import Figure, Section, Surface
@@ -19,27 +20,46 @@ def draw(figure: Figure) -> mpl_figure.Figure:
     """A Matplotlib figure that needs no window system."""
     rows = math.ceil(len(figure.panels) / figure.columns)
     canvas = mpl_figure.Figure(figsize=(max(6, 4.8 * figure.columns), 3.5 * rows + 0.6), layout="constrained")
+    linear_rows = defaultdict(list)
     for index, (letter, panel) in enumerate(zip(string.ascii_lowercase, figure.panels, strict=False), 1):
         ax = canvas.add_subplot(rows, figure.columns, index)
         if isinstance(panel, Surface):
-            _surface(panel, ax)
+            _surface(panel, figure, ax)
         else:
             _section(panel, figure.bars, ax)
+            if not panel.logarithmic:
+                linear_rows[(index - 1) // figure.columns].append(ax)
         ax.set_title(f"({letter}) {panel.title}", loc="left", size="medium")
+    for row in linear_rows.values():
+        # From zero and alike, or a flat curve would be magnified until its rounding showed.
+        top = 1.1 * max(ax.get_ylim()[1] for ax in row)
+        for ax in row:
+            ax.set_ylim(min(-top / 25, ax.get_ylim()[0]), top)
     canvas.suptitle(figure.title)
     if any(isinstance(panel, Section) for panel in figure.panels):
-        canvas.supxlabel(f"Lines: theory. Points: simulation ± {figure.bars} SE.", size="small")
+        marked = any(s.optimum for panel in figure.panels if isinstance(panel, Section) for s in panel.series)
+        key = f"Lines: theory. Points: simulation ± {figure.bars} SE." + " Dashed: the optima." * marked
+        canvas.supxlabel(key, size="small")
     return canvas
 
 
-def _surface(panel: Surface, ax: Axes) -> None:
+def _surface(panel: Surface, figure: Figure, ax: Axes) -> None:
     shared = {"phase": panel.phase, "xlabel": panel.xlabel, "ylabel": panel.ylabel, "ax": ax}
     if panel.values is not None:
-        plot.phase_diagram(panel.x, panel.y, panel.values, label=panel.label, **shared)
+        plot.phase_diagram(
+            panel.x, panel.y, panel.values, label=panel.label, norm=_scale(figure, panel.logarithmic), **shared
+        )
         return
     plot.phase_diagram(panel.x, panel.y, panel.phase, cmap=_PHASE_COLORS, vmin=0, vmax=2, **shared)
     if (colorbar := ax.collections[0].colorbar) is not None:
         colorbar.remove()
+
+
+def _scale(figure: Figure, logarithmic: bool) -> Normalize:
+    """One scale for a figure's surfaces of a kind, so that they can be compared. Poles lie above it."""
+    alike = [p.values for p in figure.panels if isinstance(p, Surface) and p.logarithmic == logarithmic]
+    high = np.quantile(np.array(alike), 0.95, method="lower")
+    return LogNorm(high / 1000, high) if logarithmic else Normalize(0, high)
 
 
 def _section(panel: Section, bars: int, ax: Axes) -> None:
@@ -62,11 +82,10 @@ def _section(panel: Section, bars: int, ax: Axes) -> None:
             ylabel=panel.ylabel,
             ax=ax,
         )
-        dashed = {"color": ax.lines[line].get_color(), "linestyle": "--", "linewidth": 1.1}
         if series.approximation is not None:
             limits = ax.dataLim.frozen()
-            ax.plot(series.x, visible(series.approximation), **dashed)
+            ax.plot(series.x, visible(series.approximation), "k--", linewidth=0.7)
             ax.dataLim.set(limits)
         if series.optimum is not None:
-            ax.axvline(series.optimum, **dashed)
+            ax.axvline(series.optimum, color=ax.lines[line].get_color(), linestyle="--", linewidth=1.1)
     ax.legend(frameon=True, edgecolor="none", fontsize="small")

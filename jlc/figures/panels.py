@@ -16,6 +16,7 @@ class Surface(NamedTuple):
     values: np.ndarray | None
     phase: np.ndarray | None
     label: str
+    logarithmic: bool = False
 
 
 class Points(NamedTuple):

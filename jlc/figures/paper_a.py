@@ -48,7 +48,7 @@ def double_descent(kind: type[Model], effort: Effort) -> Figure:
     phases = kind is RandomFeatures
     panels = [
         *(study.given(eta=eta).surface(f"η = {eta}", "alpha", "gamma", phases=phases) for eta in noise[1]),
-        *study.sections(noise, ("gamma", (0.5, 1.5, 2.0)), ("alpha", _LINE), _SIMULATED),
+        *study.sections(noise, ("gamma", (0.4, 0.8, 1.5)), ("alpha", _LINE), _SIMULATED),
         *study.sections(noise, ("alpha", (0.3, 0.7, 1.5)), ("gamma", _LINE), _SIMULATED),
     ]
     return Figure(f"Double descent with one layer of {_KINDS[kind]}", panels)

@@ -22,7 +22,7 @@ _NAMES = {
     "omega_1": ("weight exponent", "ω₁"),
 }
 _WIDTHS, _EXPONENTS, _NOISE = (0.2, 0.5, 2), (0.5, 1, 2), (0, 0.5)
-_LINE = np.union1d(np.geomspace(0.02, 2, 300), [*_WIDTHS, 1])
+_LINE = np.union1d(np.geomspace(0.02, 2, 300), np.outer([*_WIDTHS[:2], 1], [0.9999, 0.999, 1, 1.001, 1.0001]))
 _SIMULATED = np.array([0.02, 0.04, 0.07, 0.1, 0.15, 0.25, 0.35, 0.45, 0.6, 0.75, 0.9, 1.2, 1.5, 2])
 
 
@@ -51,7 +51,7 @@ def phase_diagrams(effort: Effort) -> Figure:
     """Figure 1."""
     studies = {"isotropic": _unstructured(effort), "ω₀ = ω₁ = 1": _structured(effort)}
     panels = [
-        study.given(eta=eta).surface(f"{name}, η = {eta}", "density", "width")
+        study.given(eta=eta).surface(f"{name}, η = {eta}", "density", "width")._replace(logarithmic=name != "isotropic")
         for name, study in studies.items()
         for eta in _NOISE
     ]
@@ -60,7 +60,7 @@ def phase_diagrams(effort: Effort) -> Figure:
 
 def power_law_curves(effort: Effort) -> Figure:
     """Figure 2."""
-    study = _structured(effort)
+    study = _structured(effort._replace(trials=effort.power_law_trials))
 
     def sections(noise: tuple[float, ...], name: str, value: float) -> list[Section]:
         """One curve at a time, since a simulation pads its matrices to the widest."""

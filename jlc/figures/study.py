@@ -26,9 +26,10 @@ class Effort(NamedTuple):
     trials: int
     pixels: int
     power_law_dim: int
+    power_law_trials: int
 
 
-FULL, QUICK = Effort(100, 160, 1000), Effort(10, 48, 200)
+FULL, QUICK = Effort(100, 160, 1000, 20), Effort(10, 48, 200, 10)
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,9 @@ class Study:
         ]
         return np.concatenate([getattr(block, field) for block in blocks])[: first.size].reshape(first.shape)
 
-    def surface(self, title: str, x: str, y: str, most: float = 2.0, *, phases: bool = True) -> Surface:
-        """The error as `x` and `y` run from 0 to `most`."""
-        centres = (np.arange(self.effort.pixels) + 0.5) * most / self.effort.pixels
+    def surface(self, title: str, x: str, y: str, *, phases: bool = True) -> Surface:
+        """The error as `x` and `y` run from 0 to 2."""
+        centres = (np.arange(self.effort.pixels) + 0.5) * 2 / self.effort.pixels
         plane = self.given(**{x: centres, y: centres[:, None]})
         values, phase = plane.theory(self.metric), plane.theory("phase") if phases else None
         return Surface(title, self._axis(x), self._axis(y), centres, centres, values, phase, self.label)
