@@ -130,6 +130,16 @@ def test_changes_to_what_fn_closes_over_are_seen(compilations):
     assert run().value_0 == 3 + 6 + 2
 
 
+def test_a_float32_sweep_leaves_no_rounding_in_a_later_one():
+    thirds = [np.full(shape, 1 / 3) for shape in [(), (2,), (100,)]]
+    scale = jax.jit(lambda x, arrays: sum(x * array.max() for array in arrays))
+    for x64, tolerance in [(False, 1e-6), (True, 1e-15), (False, 1e-6)]:
+        with jax.enable_x64(x64):
+            result = jlc.sweep(lambda x: scale(x, thirds), {"x": np.arange(1000.0)})
+        assert result.value.dtype == result.precision
+        np.testing.assert_allclose(result.value, result.x, rtol=tolerance)
+
+
 def test_working_memory_does_not_grow_with_the_grid():
     def overhead(rows):
         tracemalloc.start()

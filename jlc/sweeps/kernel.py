@@ -39,7 +39,8 @@ class Kernel:
             batch = min(batch, 1 << (max(1, most_entries // entries).bit_length() - 1))
             if on_cpu and entries > _CPU_VECTORISED_ENTRIES:
                 batch = 1
-        point_bytes = sum(aval.size * aval.dtype.itemsize for aval in _avals(program.jaxpr.outvars))
+        _, arguments, outputs = program.types()
+        point_bytes = sum(aval.size * aval.dtype.itemsize for aval in outputs)
         batches = min(_MOST_BATCHES, max(1, most_bytes // (batch * max(point_bytes, 1))))
 
         self.batch = batch
@@ -52,7 +53,7 @@ class Kernel:
         self._operands = jax.device_put(operands, NamedSharding(mesh, PartitionSpec()))
         self._loop = _loop(program, mesh, batch)
         # Compile now, before threads race to do so.
-        self._run([np.zeros(self.capacity, aval.dtype) for aval in _avals(program.jaxpr.invars)], 0)
+        self._run([np.zeros(self.capacity, aval.dtype) for aval in arguments], 0)
 
     def __call__(self, columns: list[np.ndarray]) -> list[np.ndarray]:
         """The results at up to `capacity` points, given each argument's value at each."""
@@ -66,15 +67,10 @@ class Kernel:
         return self._loop(self._operands, [column.reshape(self._shape) for column in columns], np.int32(turns))
 
 
-def _avals(atoms: Any) -> list[Any]:
-    return [atom.aval for atom in atoms]
-
-
 @functools.lru_cache(maxsize=32)
 def _entries_per_point(program: Program) -> int:
-    constants = zip(_avals(program.jaxpr.constvars), program.folded, strict=True)
-    operands = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval, value in constants if value is None]
-    columns = [jax.ShapeDtypeStruct((CPU_BATCH,), aval.dtype) for aval in _avals(program.jaxpr.invars)]
+    operands, arguments, _ = program.types()
+    columns = [jax.ShapeDtypeStruct((CPU_BATCH,), aval.dtype) for aval in arguments]
     batched = jax.make_jaxpr(jax.vmap(program, (None, 0)))(operands, columns)
     return largest_batched_array(batched.jaxpr, CPU_BATCH)
 
@@ -95,7 +91,7 @@ def _loop(program: Program, mesh: Mesh, batch: int) -> Callable[..., list[jax.Ar
                 for buffer, result in zip(buffers, results, strict=True)
             ]
 
-        empty = [jnp.zeros(columns[0].shape + aval.shape, aval.dtype) for aval in _avals(program.jaxpr.outvars)]
+        empty = [jnp.zeros(columns[0].shape + aval.shape, aval.dtype) for aval in program.types()[2]]
         return jax.lax.fori_loop(np.int32(0), turns, turn, empty)
 
     specs = (PartitionSpec(), _BY_DEVICE, PartitionSpec())

@@ -31,12 +31,18 @@ class Program:
     digest: str
     jaxpr: Jaxpr = field(compare=False)
     folded: list[Any] = field(compare=False)
-    """The jaxpr's constants, with `None` where an operand takes the place of one."""
+    """The jaxpr's first inputs, with `None` where an operand takes the place of one. The point follows them."""
+
+    def types(self) -> tuple[list[Any], list[Any], list[Any]]:
+        """The shapes and dtypes of the operands, the point and the results."""
+        inputs, outputs = ([atom.aval for atom in atoms] for atoms in (self.jaxpr.invars, self.jaxpr.outvars))
+        operands = [aval for aval, value in zip(inputs, self.folded, strict=False) if value is None]
+        return operands, inputs[len(self.folded) :], outputs
 
     def __call__(self, operands: list[Any], point: list[Any]) -> list[Any]:
         remaining = iter(operands)
         constants = [next(remaining) if value is None else value for value in self.folded]
-        return jax.core.eval_jaxpr(self.jaxpr, constants, *point)
+        return jax.core.eval_jaxpr(self.jaxpr, [], *constants, *point)
 
 
 def trace(fn: Callable[..., Any], point: dict[str, jax.ShapeDtypeStruct]) -> tuple[Program, list[Any], Any]:
@@ -53,7 +59,7 @@ def trace(fn: Callable[..., Any], point: dict[str, jax.ShapeDtypeStruct]) -> tup
 
 
 def _detached(jaxpr: Jaxpr) -> Jaxpr:
-    """The jaxpr with its own copies of the caller's arrays, fit to be cached.
+    """The jaxpr with constants as inputs and literals copied, so that caching it keeps no array of the caller's.
 
     While JAX's conversion of a NumPy array is alive, JAX reuses it, even after the precision has changed.
     """
@@ -62,7 +68,8 @@ def _detached(jaxpr: Jaxpr) -> Jaxpr:
         return [Literal(_copy(atom.val), atom.aval) if isinstance(atom, Literal) else atom for atom in atoms]
 
     equations = [equation.replace(invars=own(equation.invars)) for equation in jaxpr.eqns]
-    return jaxpr.replace(eqns=equations, outvars=own(jaxpr.outvars))
+    inputs = [*jaxpr.constvars, *jaxpr.invars]
+    return jaxpr.replace(constvars=[], invars=inputs, eqns=equations, outvars=own(jaxpr.outvars))
 
 
 def _copy(value: Any) -> Any:
