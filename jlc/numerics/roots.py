@@ -11,7 +11,7 @@ from jax import Array
 from jlc.numerics.arrays import Numbers, matmul, precision
 from jlc.numerics.batching import batched_like
 
-MAX_STEPS = 200
+MAX_STEPS = 300
 _FREE_STEPS = 8
 """Steps that Newton may take before it has to show progress."""
 
@@ -71,8 +71,9 @@ def find_root(
     unknown = Probe(filled(0), filled(1), filled(jnp.inf), memory)
     first = _Search(start, filled(low), filled(high), filled(jnp.inf), jnp.array(0, jnp.int32), unknown)
     last = jax.lax.while_loop(unfinished, advance, first)
-    x = jnp.clip(last.x - last.probe.value / last.probe.slope, last.low, last.high)
-    return Root(x, _converged(last), last.probe.memory)
+    step = -last.probe.value / last.probe.slope
+    genuine = (jnp.abs(step) <= tolerance()) | (last.low == low) | (last.high == high)
+    return Root(jnp.clip(last.x + step, last.low, last.high), _converged(last) & genuine, last.probe.memory)
 
 
 def _converged(search: _Search) -> Array:
@@ -90,8 +91,9 @@ def _step(search: _Search) -> _Search:
 
     step = -value / slope
     early = search.steps < _FREE_STEPS
-    shrinking = early | (jnp.abs(step) <= jnp.maximum(0.8 * search.last_move, tol))
-    newton = (x + step >= low) & (x + step <= high) & shrinking
+    # Newton's method cycles by jumping between the ends of the bracket.
+    cycling = ~early & (jnp.abs(step) > jnp.maximum(0.8 * search.last_move, (high - low) / 4))
+    newton = (x + step >= low) & (x + step <= high) & ~cycling
     moves = sign_known | (early & newton & (step != 0))
     move = jnp.where(newton, step, (low + high) / 2 - x)
     last_move = jnp.where(moves, jnp.abs(move), search.last_move)

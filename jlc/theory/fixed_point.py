@@ -50,7 +50,7 @@ class Factor(NamedTuple):
 
     def counts(self, y: Array) -> Array:
         """False for a layer of depth 0 that would be too narrow to put back."""
-        return self.gap.least | (self.gap.odds(y) > 0)
+        return self.gap.least | (self.gap.odds(y) > precision().tiny ** 0.25)
 
     def odds(self, y: Array) -> Array:
         return jnp.where(self.counts(y), self.gap.odds(y), 1)
