@@ -54,7 +54,9 @@ def feasible(landscape: Landscape, x: Array) -> tuple[Array, Region]:
         x, region, count = state
         excess, normal = jax.value_and_grad(landscape.overspend)(x)
         normal = region.even_out(normal)
-        normal = jnp.where(region.holds_back(x, -normal), 0, normal)
+        # Leaving a bound would undo the descent's choice of face, so the other coordinates pay if they can.
+        inner = jnp.where(region.holds_back(x, jnp.zeros_like(x)), 0, normal)
+        normal = jnp.where((inner != 0).any(), inner, jnp.where(region.holds_back(x, -normal), 0, normal))
         square, margin = (normal**2).sum(), 8 * precision().eps * (1 + jnp.abs(x).max())
         moved = x - normal * divide(excess + margin, square, square > 0)
         return *landscape.settle(moved), jnp.where(square > 0, count + 1, _MOST_RETREATS)
