@@ -62,9 +62,7 @@ def principal_components(X: np.ndarray, y: np.ndarray) -> Components:
         share = rank / samples
         samples, dim, remainder, eigenvalues, power = rank, columns, 0.0, eigenvalues * share, power * share
 
-    kept = _cross_validated_filter(eigenvalues, power, remainder, samples)
-    weights = np.maximum(1 - 1 / rows - vectors**2 @ kept, 1e-9)
-    left_out = (y[probes] - (vectors * kept) @ projections) / weights[:, None]
+    left_out, weights = _leave_one_out(eigenvalues, vectors, projections, y[probes], rows)
     # The power counts each row's error with the weight 1 − leverage, which only Gaussian rows all share.
     losses = (left_out**2).mean(1)
     weighted = np.average(losses, weights=weights)
@@ -89,11 +87,25 @@ def _rank(singular: np.ndarray, X: np.ndarray) -> int:
     return min(int((singular > singular[0] * max(X.shape) * np.finfo(float).eps).sum()), len(X) - 1)
 
 
-def _cross_validated_filter(eigenvalues: np.ndarray, power: np.ndarray, remainder: float, samples: int) -> np.ndarray:
-    """The share of each component that a ridge fit keeps, at the best ridge by generalised cross-validation."""
-    ridges = np.geomspace(eigenvalues[-1] * 1e-6, eigenvalues[0] * 100, 100)[:, None]
-    kept = eigenvalues / (eigenvalues + ridges)
-    return kept[np.argmin(((1 - kept) ** 2 @ power + remainder) / (samples - kept.sum(1)) ** 2)]
+def _leave_one_out(
+    eigenvalues: np.ndarray, vectors: np.ndarray, projections: np.ndarray, y: np.ndarray, rows: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's residual when it is left out, and 1 − its leverage, at a ridge that makes the residuals small."""
+    squares = vectors**2
+
+    def at(ridge: float) -> tuple[np.ndarray, np.ndarray]:
+        kept = eigenvalues / (eigenvalues + ridge)
+        weights = 1 - 1 / rows - squares @ kept
+        # Closer to interpolation, the quotient is rounding error.
+        residuals = (y - vectors @ (kept[:, None] * projections)) / np.where(weights > 1e-8, weights, np.nan)[:, None]
+        return residuals, weights
+
+    # The tiny ridge is for an exact relation.
+    ridges = [eigenvalues[-1] * 1e-6, *np.geomspace(eigenvalues[-1] / 10, eigenvalues[0] * 100, 40)]
+    losses = np.array([(at(ridge)[0] ** 2).sum() for ridge in ridges])
+    # More rows will reach weaker modes than a wide sample does, so there the smallest good ridge is the nearest guide.
+    slack = 1.1 if len(eigenvalues) >= 0.9 * (rows - 1) else 1
+    return at(ridges[np.argmax(losses <= slack * np.nanmin(losses))])
 
 
 def _residual_shape(residuals: np.ndarray, samples: int) -> tuple[float, float]:
