@@ -58,7 +58,7 @@ def _surface(panel: Surface, figure: Figure, ax: Axes) -> None:
 def _scale(figure: Figure, logarithmic: bool) -> Normalize:
     """One scale for a figure's surfaces of a kind, so that they can be compared. Poles lie above it."""
     alike = [p.values for p in figure.panels if isinstance(p, Surface) and p.logarithmic == logarithmic]
-    high = np.quantile(np.array(alike), 0.95, method="lower")
+    high = np.quantile(np.array(alike), 0.95, axis=(1, 2), method="lower").max()
     return LogNorm(high / 1000, high) if logarithmic else Normalize(0, high)
 
 
