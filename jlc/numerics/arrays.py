@@ -5,16 +5,15 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 Numbers: TypeAlias = Any
 """A NumPy array while its value is known, a JAX array or tracer otherwise."""
 
-_TRACER = jax.core.Tracer
-
 
 def is_concrete(*trees: Any) -> bool:
     """Whether no leaf is being traced by a JAX transformation."""
-    return not any(isinstance(leaf, _TRACER) for leaf in jax.tree.leaves(trees))
+    return not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def namespace(*trees: Any) -> Any:

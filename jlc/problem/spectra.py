@@ -105,21 +105,23 @@ class Empirical(Spectrum):
 
     def eigenvalues(self, n: int) -> Numbers:
         """The values in their listed order, each repeated by its share of `n`."""
-        return self.values[self._indices(count("n", n))]
+        return self.values[listed_indices(self, count("n", n))]
 
-    def _indices(self, n: int) -> np.ndarray:
-        if not is_concrete(self.multiplicities):
-            raise TypeError("multiplicities set the shape of an array, so they cannot be traced: close over them")
-        repeats = self.quadrature()[1] * n
-        whole = np.rint(repeats).astype(int)
-        wrong = np.abs(repeats - whole) > 1e-9 * repeats
-        if wrong.any():
-            index = int(wrong.argmax())
-            raise ValueError(
-                f"a size of {n} would repeat values[{index}] {repeats[index]:g} times: choose a size that "
-                "makes every multiplicity whole, or use predict, which takes any size"
-            )
-        return np.repeat(np.arange(whole.size), whole)
+
+def listed_indices(spectrum: Empirical, n: int) -> np.ndarray:
+    """Which of the values each of `n` eigenvalues is."""
+    if not is_concrete(spectrum.multiplicities):
+        raise TypeError("multiplicities set the shape of an array, so they cannot be traced: close over them")
+    repeats = spectrum.quadrature()[1] * n
+    whole = np.rint(repeats).astype(int)
+    wrong = np.abs(repeats - whole) > 1e-9 * repeats
+    if wrong.any():
+        index = int(wrong.argmax())
+        raise ValueError(
+            f"a size of {n} would repeat values[{index}] {repeats[index]:g} times: choose a size that "
+            "makes every multiplicity whole, or use predict, which takes any size"
+        )
+    return np.repeat(np.arange(whole.size), whole)
 
 
 class Compressed(Spectrum):
@@ -140,7 +142,7 @@ class Compressed(Spectrum):
         )
 
 
-def compress_spectrum(spectrum: Spectrum, teacher: Numbers | None = None) -> Compressed:
+def compress_spectrum(spectrum: Spectrum, teacher: Numbers = 1.0) -> Compressed:
     """Reduce any spectrum's quadrature, with a teacher coordinate for each node, to few nodes."""
     if isinstance(spectrum, Compressed):
         return spectrum
@@ -150,7 +152,6 @@ def compress_spectrum(spectrum: Spectrum, teacher: Numbers | None = None) -> Com
         values = number_list(f"the nodes of {name}", values, NON_NEGATIVE)
         weights = number_list(f"the weights of {name}", weights, NON_NEGATIVE, values.size)
     xp = namespace(values, weights, teacher)
-    teacher = np.ones(()) if teacher is None else teacher
     values, weights, teacher = (namespace(x).asarray(x, dtype=float) for x in (values, weights, teacher))
 
     positive = values > 0

@@ -48,9 +48,9 @@ class Task(eqx.Module):
         """An equivalent task of a few hundred nodes, to reuse in many calls. It cannot be simulated."""
         if isinstance(self.spectrum, Isotropic | PowerLaw):
             return self
-        listed = np.ndim(self.teacher) > 0
-        spectrum = compress_spectrum(self.spectrum, self.teacher if listed else None)
-        return Task(self.dim, spectrum, None if listed else self.teacher, self.noise_variance)
+        if self.teacher is None or self.teacher.ndim == 0:
+            return Task(self.dim, compress_spectrum(self.spectrum), self.teacher, self.noise_variance)
+        return Task(self.dim, compress_spectrum(self.spectrum, self.teacher), None, self.noise_variance)
 
     @staticmethod
     def from_covariance(

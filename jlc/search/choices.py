@@ -44,7 +44,7 @@ def snap(landscape: Landscape, values: Array, integer: bool) -> tuple[Array, Arr
         return candidates[best], (metrics[best], prediction.status[best])
 
     # Tied widths can only move together, so that is tried first.
-    turns = np.vstack([landscape.named("width"), indices[:, None] == indices])
+    turns = jnp.vstack([landscape.named("width"), indices[:, None] == indices])
     values, (metrics, statuses) = jax.lax.scan(try_variable, values, turns)
     return values, metrics[-1], statuses[-1]
 
@@ -75,7 +75,9 @@ def round_sizes(landscape: Landscape, optima: Array) -> Array:
         best = best_of(landscape, candidates, scores)
         return (candidates[best], scores[best]), None
 
-    candidates, scores = jax.vmap(lambda v: jax.lax.scan(round_next, (v, jnp.zeros(())), indices[sizes])[0])(optima)
+    candidates, scores = jax.vmap(lambda v: jax.lax.scan(round_next, (v, jnp.zeros(())), jnp.array(indices[sizes]))[0])(
+        optima
+    )
     values = _walk(landscape, candidates[best_of(landscape, candidates, scores)])
     return values if sizes.all() else adapt(values, sizes)[0]
 

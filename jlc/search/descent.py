@@ -123,7 +123,9 @@ def descend(landscape: Landscape, x: Array) -> Footing:
         radius = jnp.where(better, jnp.maximum(state.radius, 2 * tried), tried / 4)
         step = jnp.where(better, step, state.step)
         step *= jnp.minimum(1, divide(radius, _length(step), _length(step) > 0))
-        return _Descent(*select(better, (there, memory), (here, state.memory)), step, radius, state.steps + 1)
+        return _Descent(
+            select(better, there, here), select(better, memory, state.memory), step, radius, state.steps + 1
+        )
 
     zeros, flags = jnp.zeros_like(x), jnp.zeros(x.shape, bool)
     nowhere = Footing(x, jnp.full((), jnp.inf, x.dtype), zeros, Region(x, x, flags), flags, zeros, jnp.zeros(()))

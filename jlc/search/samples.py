@@ -42,7 +42,9 @@ def samples_needed(task: Task, model: Model, target: Any, *, metric: str) -> Arr
 
 @partial(jax.jit, static_argnums=2)
 def _samples_needed(system: System, target: Array, metric: str) -> Array:
-    return pointwise(lambda point: _last_crossing(*point, metric), (system, target), (system.core_ndims(), 0), 4)
+    return pointwise(
+        lambda point: _last_crossing(point[0], point[1], metric), (system, target), (system.core_ndims(), 0), 4
+    )
 
 
 def _curve(system: System, metric: str, n_samples: Array) -> Array:

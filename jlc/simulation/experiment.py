@@ -9,22 +9,12 @@ from typing import NamedTuple
 from jlc.numerics.arrays import Numbers
 
 
-class Schedule(NamedTuple):
-    """How a setup's sample counts are shared among factorisations."""
-
-    few: Numbers
-    """Counts below the rank of the features."""
-    many: Numbers
-    """The others, in rows of nearby counts."""
-    order: Numbers
-    """Where each requested count lies in `few` followed by the flattened `many`."""
-
-
 class Setup(NamedTuple):
     """The numbers of one setup. With a leading axis, those of several."""
 
     n_samples: Numbers
-    schedule: Schedule
+    turning_point: Numbers
+    """The count from which fits are found by removing rows, not by adding them."""
     scales: tuple[Numbers, ...]
     """√(eigenvalue/size) for the input, largest first, and then for each fixed layer."""
     depths: Numbers
@@ -46,10 +36,9 @@ class Layout(NamedTuple):
     """The largest rank of the features."""
     full_rank: bool
     """Whether the features span all of the input in every setup."""
-    few_rows: int
-    """The largest count in any `Schedule.few`."""
-    span: int
-    """The widest range of counts in a row of any `Schedule.many`."""
+    rows_added: int
+    rows_removed: int | None
+    """The most rows that any setup adds or removes. `None` if no count reaches a turning point."""
     depths: tuple[int, ...]
     random_teacher: bool
     tempered: bool

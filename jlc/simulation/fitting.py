@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import matmul, precision, select
+from jlc.numerics.arrays import divide, dot, matmul, precision, select
 from jlc.numerics.batching import any_in_batch
 from jlc.numerics.factorisations import thin_svd
 from jlc.simulation.drawing import Draw, narrow
 from jlc.simulation.experiment import Layout, Setup
 from jlc.simulation.posterior import Mixture, mixture
-from jlc.simulation.prefixes import fit_prefixes
+from jlc.simulation.prefixes import fit_prefixes, largest_condition
 
 
 class Outcome(NamedTuple):
@@ -28,7 +28,7 @@ def fit(problem: Draw, setup: Setup, layout: Layout) -> Outcome:
     """Use shared Cholesky factors where they are accurate, and an SVD for each other count."""
     if layout.tempered:
         return _fit_singly(problem, setup, layout, jnp.ones(setup.n_samples.shape, bool))
-    quick = _fit_together(narrow(problem, layout, quickly=True), setup, layout)
+    quick = _fit_together(problem, setup, layout)
     careful = jax.lax.cond(
         any_in_batch(~quick.ok),
         lambda: _fit_singly(problem, setup, layout, ~quick.ok),
@@ -38,10 +38,9 @@ def fit(problem: Draw, setup: Setup, layout: Layout) -> Outcome:
 
 
 def _fit_together(problem: Draw, setup: Setup, layout: Layout) -> Outcome:
-    features = matmul(problem.inputs, problem.mixing)
-    fits = fit_prefixes(problem, features, setup.ridge, setup.schedule, layout)
-    ok = fits.condition * precision().eps < (2e-8 if precision().bits == 64 else 2e-3)
-    readout = jnp.where(ok[:, None], fits.readout, 0)
+    fits = fit_prefixes(problem, setup, layout)
+    ok = fits.condition < largest_condition()
+    weights = jnp.where(ok[:, None], fits.weights, 0)
     variance = setup.prior_variance * fits.spread
 
     if setup.scale_prior is not None:
@@ -51,18 +50,18 @@ def _fit_together(problem: Draw, setup: Setup, layout: Layout) -> Outcome:
             posterior = mixture(setup.scale_prior, lambda c: -(constraints * jnp.log(c) + norm / c) / 2)
             return matmul(posterior.weights, posterior.scales), posterior.resolved
 
-        scale, resolved = jax.vmap(mean_scale)((readout, setup.n_samples))
+        readouts = divide(weights, setup.scales[0], setup.scales[0] > 0)
+        scale, resolved = jax.vmap(mean_scale)((readouts, setup.n_samples))
         variance, ok = variance * scale, ok & resolved
-    excess, train = _errors(problem, features, readout, setup.n_samples)
+    excess, train = _errors(problem, weights, setup.n_samples)
     return Outcome(excess, excess + variance, train, ok)
 
 
-def _errors(problem: Draw, features: Array, readout: Array, n_samples: Array) -> tuple[Array, Array]:
-    """The excess and training errors of readouts along the last axis."""
-    misses = matmul(readout, problem.mixing.T) - problem.target
-    residuals = matmul(readout, features.T) - problem.labels
-    residuals = jnp.where(jnp.arange(len(features)) < n_samples[..., None], residuals, 0)
-    return (misses**2).sum(-1), (residuals**2).sum(-1) / n_samples
+def _errors(problem: Draw, weights: Array, n_samples: Array) -> tuple[Array, Array]:
+    """The excess and training errors of end-to-end weights along the last axis."""
+    misses, residuals = weights - problem.target, matmul(weights, problem.inputs.T) - problem.labels
+    residuals = jnp.where(jnp.arange(problem.labels.size) < n_samples[..., None], residuals, 0)
+    return dot(misses, misses), dot(residuals, residuals) / n_samples
 
 
 def _fit_singly(problem: Draw, setup: Setup, layout: Layout, wanted: Array) -> Outcome:
@@ -107,7 +106,7 @@ def _fit_by_svd(problem: Draw, features: Array, setup: Setup, n_samples: Array) 
     outputs = matmul(right, problem.mixing.T)
     within = matmul(scales * jnp.where(seen, ridges * gains, 1), (outputs**2).sum(1))
     between = (matmul(coordinates - mean, outputs) ** 2).sum(1)
-    excess, train = _errors(problem, features, matmul(mean, right), n_samples)
+    excess, train = _errors(problem, matmul(mean, outputs), n_samples)
     gibbs = excess + matmul(weights, setup.prior_variance * within + between)
 
     noise_floor = precision().eps * singular[0]

@@ -10,11 +10,12 @@ from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
 from jlc.numerics.hardware import device_memory, require_memory
 from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, counts
 from jlc.problem.models import LearnedFeatures, Model, problem_shape
-from jlc.problem.spectra import Empirical, Isotropic, PowerLaw, Spectrum
+from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
 from jlc.simulation.experiment import Layout, Setup
+from jlc.simulation.listing import list_teacher, list_variances
+from jlc.simulation.prefixes import largest_condition
 from jlc.simulation.scale_prior import scale_prior
-from jlc.simulation.scheduling import schedule_curves
 
 
 class Group(NamedTuple):
@@ -67,12 +68,12 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
 
     sides = []
     for index, spectrum in enumerate([task.spectrum, *(layer.spectrum for layer in model.layers)]):
-        listed = _eigenvalues(spectrum, sizes[index]) if index in drawn else np.ones(1)
-        valid = _valid(spectrum, listed) & (spectrum.scale == 1 if learned and index else True)  # pyright: ignore
-        sides.append(
-            _Side(flat(sizes[index]), flat(depths[index]), flat(listed / sizes[index][..., None], 1), flat(valid))
-        )
-    teacher = flat(_teacher(task, sizes[0]), 1)
+        size, depth = sizes[index], depths[index]
+        variances, valid = list_variances(spectrum, size) if index in drawn else (np.ones(1), np.True_)
+        if learned and index and isinstance(spectrum, Isotropic):
+            valid = spectrum.scale == 1
+        sides.append(_Side(flat(size), flat(depth), flat(variances, 1), flat(valid)))
+    teacher = flat(list_teacher(task, sizes[0]), 1)
     scalars = [flat(value) for value in (task.noise_variance, model.ridge, model.prior_variance)]
 
     # A depth of 0 changes the shapes of the matrices, so each pattern of absent layers has its own kernel.
@@ -81,7 +82,8 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
     for present, rows in zip(patterns.T, members, strict=True):
         chosen = [side for side, kept in zip(sides, present, strict=True) if kept]
         own = jax.tree.map(lambda leaf, rows=rows: leaf[rows], (curves, chosen, teacher, scalars))
-        groups.append(Group(*_setups(*own, learned, task.teacher is None), trial_bytes))
+        setups, layout = _setups(*own, learned=learned, random_teacher=task.teacher is None)
+        groups.append(Group(setups, layout, trial_bytes))
     return Plan(groups, np.argsort(points[np.concatenate(members)].ravel()).reshape(shape))
 
 
@@ -90,36 +92,10 @@ def _trial_bytes(curves: np.ndarray, sizes: list[int], depths: list[int]) -> int
     weights = max(
         (n * max(before, n if m > 1 else 0, dim) for before, n, m in zip([dim, *sizes], sizes, depths, strict=False))
     )
-    entries = 3 * weights + rows * (2 * dim + 4 * rank) + 10 * rank * dim + 3 * curves.shape[1] * (rows + dim)
+    entries = (
+        3 * weights + rows * (4 * dim + 3 * rank) + 4 * rank * dim + 4 * dim**2 + 3 * curves.shape[1] * (rows + dim)
+    )
     return entries * precision().bits // 8
-
-
-def _padded(sizes: np.ndarray, lists: dict[int, Numbers]) -> Numbers:
-    """For each of the sizes, its list, filled up with zeros."""
-    xp, longest = namespace(lists), max(lists)
-    padded = 0.0
-    for size, values in lists.items():
-        filled = xp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, longest - size)])
-        padded = xp.where(sizes[..., None] == size, filled, padded)
-    return padded
-
-
-def _eigenvalues(spectrum: Spectrum, sizes: np.ndarray) -> Numbers:
-    return _padded(sizes, {n: spectrum.eigenvalues(n) for n in np.unique(sizes).tolist()})
-
-
-def _teacher(task: Task, dims: np.ndarray) -> Numbers:
-    teacher, spectrum = np.ones(()) if task.teacher is None else task.teacher, task.spectrum
-    if teacher.ndim and isinstance(spectrum, Empirical):
-        return _padded(dims, {n: teacher[spectrum._indices(n)] for n in np.unique(dims).tolist()})
-    return teacher * np.ones(dims.max())
-
-
-def _valid(spectrum: Spectrum, listed: Numbers) -> Numbers:
-    valid = NON_NEGATIVE.holds(listed).all(-1) & (listed > 0).any(-1)
-    if isinstance(spectrum, Isotropic | PowerLaw):
-        valid &= POSITIVE.holds(spectrum.decay if isinstance(spectrum, PowerLaw) else spectrum.scale)
-    return valid
 
 
 def _setups(
@@ -127,6 +103,7 @@ def _setups(
     sides: list[_Side],
     teacher: Numbers,
     scalars: list[Numbers],
+    *,
     learned: bool,
     random_teacher: bool,
 ) -> tuple[Setup, Layout]:
@@ -137,7 +114,8 @@ def _setups(
 
     priors = None
     if learned and len(sides) > 1:
-        widths, depths = (np.array(column).T.tolist() for column in list(zip(*sides[1:], strict=True))[:2])
+        widths = np.transpose([side.size for side in sides[1:]]).tolist()
+        depths = np.transpose([side.depth for side in sides[1:]]).tolist()
         tables = [scale_prior(tuple(n), tuple(m)) for n, m in zip(widths, depths, strict=True)]
         priors, sides = jax.tree.map(lambda *leaves: np.stack(leaves), *tables), sides[:1]
 
@@ -153,17 +131,24 @@ def _setups(
         if side is sides[0]:
             teacher = namespace(teacher, order).take_along_axis(teacher, order, axis=1)
     rank = np.min(ranks, axis=0)
-    schedule, few_rows, span = schedule_curves(curves, rank)
+    turning_point = rank
+    if is_concrete(ridge, sides):
+        # With enough ridge, adding rows stays accurate to the end of the curve.
+        variance = np.prod([side.variances.sum(1) ** side.depth for side in sides], axis=0)
+        stable = 4 * variance * curves.max(1) < ridge * largest_condition()
+        turning_point = np.where(stable, curves.max(1) + 1, rank)
+    added = curves < turning_point[:, None]
+    removed = (curves.max(1, keepdims=True) - curves)[~added]
 
     depths = np.array([side.depth for side in sides[1:]], np.int32).reshape(-1, len(curves)).T
     layout = Layout(
         rows=int(curves.max()),
         rank=int(rank.max()),
         full_rank=bool((rank == ranks[0]).all()),
-        few_rows=few_rows,
-        span=span,
+        rows_added=int(curves[added].max(initial=0)),
+        rows_removed=int(removed.max()) if removed.size else None,
         depths=tuple(depths.max(0).tolist()),
         random_teacher=random_teacher,
         tempered=priors is not None and not (is_concrete(ridge) and (ridge == 0).all()),
     )
-    return Setup(curves, schedule, tuple(scales), depths, teacher, noise, ridge, prior, valid, priors), layout
+    return Setup(curves, turning_point, tuple(scales), depths, teacher, noise, ridge, prior, valid, priors), layout

@@ -1,86 +1,111 @@
-"""Ridge fits to many prefixes of one training set, for the price of about one.
+"""Ridge fits to every prefix of one training set, for the price of about one.
 
-The Cholesky factor of a leading block is the leading block of the factor. With fewer samples
-than features that applies to the kernel matrix, and each fit is a partial sum. With more, the
-kernel is singular. There the fit to the longest prefix is found among the features, and rows
-are taken out of it again, last first, by the same partial sums.
+The Cholesky factor of a leading block is the leading block of the factor, so the fit to each
+prefix is a partial sum over whitened rows. They are whitened a block at a time, against the
+posterior covariance so far. With too small a ridge that breaks down once the rows outnumber
+the features. There the sums start from the fit to all rows, and take rows out again.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import divide, matmul
+from jlc.numerics.arrays import Numbers, divide, matmul, precision, select
 from jlc.numerics.factorisations import whitener
-from jlc.simulation.drawing import Draw
-from jlc.simulation.experiment import Layout, Schedule
+from jlc.simulation.drawing import Draw, narrow
+from jlc.simulation.experiment import Layout, Setup
+
+_PROBES = 4
 
 
 class Fits(NamedTuple):
     """One entry for each sample count."""
 
-    readout: Array
+    weights: Array
+    """End to end, in the coordinates of `Draw.target`."""
     spread: Array
     """The posterior variance of a prediction, for a prior variance of 1."""
     condition: Array
-    """By how much the factorisations may have magnified rounding errors."""
+    """By how much rounding errors may have been magnified."""
 
 
-def fit_prefixes(problem: Draw, features: Array, ridge: Array, schedule: Schedule, layout: Layout) -> Fits:
-    """Fit at every count of the schedule."""
-    parts = []
-    if schedule.few.size:
-        parts.append(_add_rows(problem, features[: layout.few_rows], ridge, schedule.few))
-    if schedule.many.size:
-        rows = jax.lax.map(lambda sizes: _remove_rows(problem, features, ridge, sizes, layout.span), schedule.many)
-        parts.append(jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), rows))
-    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[schedule.order], *parts)
+def largest_condition() -> float:
+    """The magnification up to which a fit is trusted."""
+    return (2e-8 if precision().bits == 64 else 2e-3) / float(precision().eps)
 
 
-def _add_rows(problem: Draw, features: Array, ridge: Array, sizes: Array) -> Fits:
-    index = jnp.arange(len(features))
-    needed, included = index < sizes.max(), (index < sizes[:, None]).astype(float)
-    features = features * needed[:, None]
-    kernel = matmul(features, features.T) + jnp.diag(jnp.where(needed, ridge, 1))
-    white = whitener(kernel)
-
-    directions = matmul(white, features)
-    readout = matmul(included * matmul(white, problem.labels[: len(features)]), directions)
-    prior = _row_norms(problem.mixing).sum()
-    spread = prior - matmul(included, _row_norms(matmul(directions, problem.mixing.T)))
-    condition = matmul(included, _magnification(white, kernel))
-    return Fits(readout, spread, condition + divide(prior, spread, spread > 0, jnp.inf))
+def fit_prefixes(problem: Draw, setup: Setup, layout: Layout) -> Fits:
+    """Fit at each of the setup's sample counts."""
+    sizes, added = setup.n_samples, setup.n_samples < setup.turning_point
+    if layout.rows_removed is None:
+        return _add_rows(problem, setup.ridge, sizes, layout.rows_added)
+    removing = _remove_rows(problem, setup.ridge, jnp.where(added, sizes.max(), sizes), layout)
+    if not layout.rows_added:
+        return removing
+    adding = _add_rows(problem, setup.ridge, jnp.where(added, sizes, 0), layout.rows_added)
+    return jax.vmap(select)(added, adding, removing)
 
 
-def _remove_rows(problem: Draw, features: Array, ridge: Array, sizes: Array, span: int) -> Fits:
-    longest = sizes.max()
-    kept = features * (jnp.arange(len(features)) < longest)[:, None]
-    unused = jnp.arange(features.shape[1]) >= problem.rank
-    precision = matmul(kept.T, kept) + jnp.diag(jnp.where(unused, 1, ridge))
-    white = whitener(precision)
-    outputs = matmul(white, problem.mixing.T)
-    full_fit = matmul(white, matmul(problem.labels, kept))
-
-    last_first = longest - 1 - jnp.arange(span)
-    needed, removed = last_first >= sizes.min(), (last_first >= sizes[:, None]).astype(float)
-    rows = matmul(features[last_first] * needed[:, None], white.T)
-    remaining = whitener(jnp.eye(span) - matmul(rows, rows.T))
-    directions = matmul(remaining, rows)
-    surprises = matmul(remaining, problem.labels[last_first] - matmul(rows, full_fit))
-
-    readout = matmul(full_fit - matmul(removed * surprises, directions), white)
-    spread = _row_norms(outputs).sum() + matmul(removed, _row_norms(matmul(directions, outputs)))
-    leverage = 1 + matmul(removed, _magnification(remaining, jnp.eye(span))) / len(white)
-    return Fits(readout, ridge * spread, _magnification(white, precision).sum() * leverage)
+def _add_rows(problem: Draw, ridge: Array, sizes: Array, count: int) -> Fits:
+    covariance = matmul(problem.mixing, problem.mixing.T)
+    weights, explained, inverse = _absorb(covariance, problem.inputs[:count], problem.labels[:count], sizes, ridge, 1)
+    prior = jnp.trace(covariance)
+    spread = prior - explained
+    return Fits(weights, spread, prior * inverse + divide(prior, spread, spread > 0, jnp.inf))
 
 
-def _row_norms(matrix: Array) -> Array:
-    return matmul(matrix**2, jnp.ones(matrix.shape[1]))
+def _remove_rows(problem: Draw, ridge: Array, sizes: Array, layout: Layout) -> Fits:
+    longest, mixing = sizes.max(), narrow(problem, layout, quickly=True).mixing
+    features = matmul(problem.inputs, mixing) * (jnp.arange(layout.rows) < longest)[:, None]
+    unused = jnp.arange(layout.rank) >= problem.rank
+    gram = matmul(features.T, features) + jnp.diag(jnp.where(unused, 1, ridge))
+    white = whitener(gram)
+    root = matmul(white, mixing.T)
+    full_fit = matmul(matmul(white, matmul(problem.labels, features)), root)
+
+    last_first = longest - 1 - jnp.arange(layout.rows_removed or 1)
+    rows, covariance = problem.inputs[last_first], matmul(root.T, root)
+    residuals = problem.labels[last_first] - matmul(rows, full_fit)
+    change, lost, inverse = _absorb(covariance, rows, residuals, longest - sizes, 1.0, -1)
+    # The trace of the Gram matrix's inverse, once it is scaled to a unit diagonal.
+    condition = jnp.where(white[0, 0] > 0, matmul(white**2, jnp.diagonal(gram)).sum(), jnp.inf)
+    return Fits(full_fit + change, ridge * (jnp.trace(covariance) + lost), condition * (1 + inverse / layout.rank))
 
 
-def _magnification(white: Array, matrix: Array) -> Array:
-    """Each row's share of tr M⁻¹, for M scaled to a unit diagonal. Huge if the factorisation failed."""
-    shares = matmul(white**2, jnp.diagonal(matrix))
-    return jnp.where(shares > 0, shares, jnp.finfo(shares.dtype).max ** 0.5)
+def _absorb(
+    covariance: Array, rows: Array, labels: Array, counts: Array, noise: Numbers, sign: int
+) -> tuple[Array, Array, Array]:
+    """Condition a Gaussian on the first `counts` rows or, with sign −1, undo that.
+
+    Returns the shift of its mean, the change in its total variance, and an estimate of tr K⁻¹
+    for K = noise + sign·rows·covariance·rowsᵀ, from fitting random labels alongside.
+    """
+    count, dim = rows.shape
+    blocks = math.ceil(count / np.clip(dim // 4, 32, 128))
+    size = math.ceil(count / blocks)
+    needed = jnp.arange(count) < counts.max()
+    targets = jnp.column_stack([labels, np.random.default_rng(0).choice([-1.0, 1.0], (count, _PROBES))])
+
+    def fold(array: Array) -> Array:
+        padded = jnp.pad(array * needed[:, None], ((0, blocks * size - count), (0, 0)))
+        return padded.reshape(blocks, size, -1)
+
+    def absorb_block(state: tuple[Array, Array], block: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple]:
+        (covariance, means), (rows, targets, present) = state, block
+        reach = matmul(rows, covariance)
+        white = whitener(jnp.diag(jnp.where(present[:, 0], noise, 1)) + sign * matmul(reach, rows.T))
+        directions, surprises = matmul(white, reach), matmul(white, targets - matmul(rows, means))
+        state = (covariance - sign * matmul(directions.T, directions), means + sign * matmul(directions.T, surprises))
+        inverse = jnp.where(white[0, 0] > 0, (surprises[:, 1:] ** 2).mean(1), precision().max ** 0.5)
+        return state, (directions, surprises[:, 0], inverse)
+
+    first = (covariance, jnp.zeros((dim, 1 + _PROBES)))
+    _, results = jax.lax.scan(absorb_block, first, (fold(rows), fold(targets), fold(needed[:, None])))
+    directions, surprises, inverse = (result.reshape(blocks * size, *result.shape[2:]) for result in results)
+    included = (jnp.arange(blocks * size) < counts[:, None]).astype(float)
+    squares = matmul(directions**2, jnp.ones(dim))
+    return sign * matmul(included * surprises, directions), matmul(included, squares), matmul(included, inverse)

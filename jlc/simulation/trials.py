@@ -85,7 +85,7 @@ def run_trials(
     key, trials = random_key(key), count("trials", trials)
     groups, positions = plan(task, model, n_samples)
     if not groups:
-        return Simulation(*[jnp.zeros(positions.shape)] * 8, jnp.zeros(positions.shape, jnp.int32))
+        return Simulation(*(jnp.zeros(positions.shape, dtype) for dtype in [float] * 8 + [jnp.int32]))
     tallies = [_run_group(key, group, trials, batch, lambda share: advance(share / len(groups))) for group in groups]
 
     xp = namespace(tallies)
@@ -102,7 +102,7 @@ def run_trials(
     error = xp.where(done > 1, error, np.nan)
     test = mean[0] + task.noise_variance
     fields = (mean[0], error[0], mean[1], error[1], test, error[0], mean[2], error[2])
-    return Simulation(*(jnp.asarray(field, dtype=float) for field in fields), jnp.asarray(failed))
+    return Simulation(*map(jnp.asarray, (*fields, failed)))
 
 
 def _warn(failed: np.ndarray, trials: int) -> None:

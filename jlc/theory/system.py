@@ -93,8 +93,8 @@ def assemble(task: Task, model: Model, n_samples: Any, *, many_solves: bool = Fa
     """Check, compress and stack. Concrete numbers stay on the host until the kernel is called."""
     n_samples = numbers("n_samples", n_samples, POSITIVE)
     shape = problem_shape(task, model, n_samples=n_samples)
-    listed = np.ndim(task.teacher) > 0
-    data = _stack_of(task.spectrum, task.teacher if listed else None)
+    teacher = np.ones(()) if task.teacher is None else task.teacher
+    data = _stack_of(task.spectrum, teacher if teacher.ndim else 1.0)
 
     measure = data.measure
     if isinstance(measure, Nodes) and measure.nodes.size >= _NODES_WORTH_A_TABLE and is_concrete(measure):
@@ -110,7 +110,7 @@ def assemble(task: Task, model: Model, n_samples: Any, *, many_solves: bool = Fa
     return System(
         n_samples,
         task.dim,
-        np.ones(()) if task.teacher is None or listed else task.teacher,
+        np.ones(()) if teacher.ndim else teacher,
         task.noise_variance,
         model.ridge,
         model.prior_variance,
@@ -123,7 +123,7 @@ def assemble(task: Task, model: Model, n_samples: Any, *, many_solves: bool = Fa
     )
 
 
-def _stack_of(spectrum: Spectrum, teacher: Numbers | None = None) -> Stack:
+def _stack_of(spectrum: Spectrum, teacher: Numbers = 1.0) -> Stack:
     if isinstance(spectrum, Isotropic):
         return Stack(Point(spectrum.scale), np.ones(()))
     if isinstance(spectrum, PowerLaw):
