@@ -65,7 +65,7 @@ def test_a_pole_is_valid_json(run, table):
 def test_heavy_tails_get_the_warning(run, tmp_path):
     X = np.random.default_rng(0).lognormal(sigma=2, size=(1000, 10))
     np.savez(tmp_path / "tails.npz", X=X, y=(X[:, :3].sum(1) > 10).astype(int))
-    assert "Warning: the forecast disagrees" in run(tmp_path / "tails.npz", "--classes")
+    assert "Warning: the columns are heavy-tailed" in run(tmp_path / "tails.npz", "--classes")
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,8 @@ def _on_heavy_tails(X: np.ndarray) -> tuple[str, ...]:
     X = X[:: 1 + X.size // 10_000_000]
     norms = np.sort(((X - X.mean(0)) ** 2).sum(1))[::-1]
     share = norms[: len(X) // 100].sum() / norms.sum()
-    if share < 0.5:
+    # Gaussian rows give at most 0.085.
+    if share < 0.25:
         return ()
     return (
         f"Warning: the columns are heavy-tailed, with {share:.0%} of their variance in 1% of the rows. The forecast "
