@@ -17,7 +17,7 @@ _OPERATIONS_PER_NODE = 12
 
 
 def run() -> Iterator[Row]:
-    measure = jax.device_put(compress_spectrum(Kernel(10_000).task().spectrum).measure)
+    measure = compress_spectrum(Kernel(10_000).task().spectrum).measure
     odds = jnp.asarray(np.geomspace(1e-2, 1e3, 512 if jax.default_backend() == "cpu" else 1 << 18))
     matrix = jnp.ones((2048, 2048))
 

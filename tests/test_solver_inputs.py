@@ -176,3 +176,18 @@ def test_a_users_spectrum():
 def test_bad_input_is_named(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+def test_one_task_serves_both_precisions_under_jit():
+    task = jlc.Task(100, jlc.Empirical(np.ones(20)), noise_variance=1 / 3)
+    error = jax.jit(lambda p: jlc.predict(task, jlc.RandomFeatures([300]), p).excess_error)
+    for x64, tolerance in (False, 1e-6), (True, 1e-13):
+        with jax.enable_x64(x64):
+            assert_allclose(error(200.0), 1 / 3, rtol=tolerance)
+
+
+def test_a_task_of_jax_arrays_can_be_closed_over():
+    task, model = jax.device_put((jlc.Task(4, jlc.Empirical([2, 2], [1, 3]), [1, 1], 1), jlc.Linear()))
+    assert jax.jit(lambda p: jlc.predict(task, model, p).excess_error)(8.0) == pytest.approx(1)
+    simulated = jax.jit(lambda key: jlc.simulate(key, task, model, 13, trials=400))(jax.random.key(0))
+    assert abs(simulated.excess_error - 0.5) < 4 * simulated.excess_error_se

@@ -21,6 +21,15 @@ def namespace(*trees: Any) -> Any:
     return np if is_concrete(*trees) else jnp
 
 
+def on_host(tree: Any) -> Any:
+    """The tree with a new NumPy view in place of each concrete leaf.
+
+    Arithmetic on a concrete JAX array would be traced inside a caller's `jit`. And JAX remembers
+    how it converted a NumPy array, even after the precision has changed.
+    """
+    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, Tracer) else np.asarray(leaf).view(), tree)
+
+
 def precision() -> np.finfo:
     """The limits of the float type that the caller's JAX configuration selects."""
     return np.finfo(np.float64 if jax.dtypes.canonicalize_dtype(float) == np.float64 else np.float32)

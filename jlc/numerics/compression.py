@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlc.numerics.arrays import Numbers, is_concrete, matmul, namespace
+from jlc.numerics.arrays import Numbers, is_concrete, matmul, namespace, on_host
 
 _ORDER = 24
 _CELL_WIDTH = 3.5
@@ -89,4 +89,4 @@ def _compress_traced(values: Numbers, weights: Numbers, cells: int) -> tuple[Num
     moments = jax.ops.segment_sum(terms, cell, cells).reshape(cells, len(weights), _ORDER).swapaxes(0, 1)
     nodes = jnp.exp(low + width * (np.arange(cells)[:, None] + (_POINTS + 1) / 2))
     nodes = jnp.where(width > _WIDEST_TRACED_CELL, jnp.inf, nodes)
-    return nodes.ravel(), matmul(moments, _MOMENTS_TO_WEIGHTS).reshape(len(weights), -1)
+    return nodes.ravel(), matmul(moments, on_host(_MOMENTS_TO_WEIGHTS)).reshape(len(weights), -1)

@@ -6,7 +6,6 @@ Both are replaced by polynomials in r, and each power of r integrates in closed 
 
 import math
 from dataclasses import dataclass
-from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -52,7 +51,6 @@ class Pareto(Spread):
         return sums, sums
 
 
-@cache
 def _polynomials(degree: int) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients for 1/(1+r) and 1/(1+r)² on [0, 1], with errors that fall as 5.8^−degree.
 

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jlc.numerics.arrays import Numbers, is_concrete, namespace
+from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host
 from jlc.numerics.compression import compress
 from jlc.numerics.marks import mark
 from jlc.numerics.measures import Nodes
@@ -151,8 +151,8 @@ def compress_spectrum(spectrum: Spectrum, teacher: Numbers = 1.0) -> Compressed:
     if not isinstance(spectrum, Empirical):
         values = number_list(f"the nodes of {name}", values, NON_NEGATIVE)
         weights = number_list(f"the weights of {name}", weights, NON_NEGATIVE, values.size)
+    values, weights, teacher = on_host((values, weights, teacher))
     xp = namespace(values, weights, teacher)
-    values, weights, teacher = (namespace(x).asarray(x, dtype=float) for x in (values, weights, teacher))
 
     positive = values > 0
     kept = xp.where(positive, weights, 0).sum()

@@ -71,7 +71,8 @@ def footing(landscape: Landscape, x: Array, region: Region) -> Footing:
     normal, multiplier = jnp.zeros_like(x), jnp.zeros(())
     if landscape.cost is not None:
         excess, normal = jax.value_and_grad(landscape.overspend)(x)
-        normal = jnp.where(excess > -(precision().eps ** 0.6), region.even_out(normal), 0)
+        slack = max(precision().eps ** 0.6, 8192 * precision().eps)
+        normal = jnp.where(excess > -slack, region.even_out(normal), 0)
         multiplier = _multiplier(x, region, gradient, normal)
     slope = gradient + multiplier * normal
     held = region.holds_back(x, -slope)

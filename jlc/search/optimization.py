@@ -1,6 +1,7 @@
 """`optimize`: the best architecture in a box."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import is_concrete, precision
+from jlc.numerics.arrays import is_concrete, on_host, precision
 from jlc.numerics.batching import pointwise
 from jlc.numerics.marks import mark
 from jlc.problem.models import Model, problem_shape
@@ -79,7 +80,7 @@ def optimize(
     variables, low, high = read_box(over, model, integer)
     budget = read_budget(cost, budget)
     problem_shape(task, model, n_samples=system.n_samples, budget=budget, over=low[..., 0])
-    landscape = Landscape(system, model, low, high, budget, variables, metric, cost)
+    landscape = Landscape(system, on_host(model), low, high, budget, variables, metric, cost)
     found = _search(landscape, integer and bool(landscape.named(*SIZES).any()))
 
     if cost is not None and is_concrete(found.spent, budget):
@@ -108,7 +109,9 @@ def _search(landscape: Landscape, integer: bool) -> _Found:
 
 def _search_point(landscape: Landscape, integer: bool) -> _Found:
     frozen = jax.lax.stop_gradient(landscape)
-    ends = jax.vmap(partial(descend, frozen))(choose_starts(frozen))
+    # A descent stops just short of a plateau's edge, so a little budget is kept for the last step.
+    thrifty = replace(frozen, budget=frozen.budget * (1 - 2048 * precision().eps))
+    ends = jax.vmap(partial(descend, thrifty))(choose_starts(thrifty))
     optima = jax.vmap(frozen.decode)(ends.x)
     values = round_sizes(frozen, optima) if integer else optima[best_of(frozen, optima, ends.score)]
     values, value, status = snap(frozen, values, integer)

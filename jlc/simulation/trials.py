@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
+from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host, precision
 from jlc.numerics.hardware import cpu_cores, device_memory, in_parallel
 from jlc.numerics.marks import mark
 from jlc.problem.checks import count, random_key
@@ -83,6 +83,7 @@ def run_trials(
 ) -> Simulation:
     """`simulate`, with a choice of batch size, and a call with each finished share of the work."""
     key, trials = random_key(key), count("trials", trials)
+    task, model = on_host((task, model))
     groups, positions = plan(task, model, n_samples)
     if not groups:
         return Simulation(*(jnp.zeros(positions.shape, dtype) for dtype in [float] * 8 + [jnp.int32]))

@@ -5,7 +5,6 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import divide, is_concrete
@@ -40,8 +39,8 @@ def finite_size(task: Task, model: Model, n_samples: Any) -> FiniteSize:
     for spectrum in (task.spectrum, *(layer.spectrum for layer in model.layers)):
         if not isinstance(spectrum, Isotropic):
             raise ValueError(f"finite_size covers Isotropic spectra only, got {type(spectrum).__name__}: {advice}")
-    if is_concrete(model.ridge) and model.ridge.any():
-        raise ValueError(f"finite_size covers ridge 0 only, got {np.max(model.ridge):g}: {advice}")
+    if is_concrete(system.ridge) and system.ridge.any():
+        raise ValueError(f"finite_size covers ridge 0 only, got {system.ridge.max():g}: {advice}")
     sizes = {"n_samples": system.n_samples, "dim": system.dim, "width": system.widths, "depth": system.depths}
     for name, size in sizes.items():
         if is_concrete(size):

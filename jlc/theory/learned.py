@@ -8,7 +8,6 @@ positive, and the polynomial's spurious roots cannot be reached.
 
 import math
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import jax
@@ -156,7 +155,6 @@ def _most_probable_bracket(system: System, reach: float) -> Array:
     return jax.lax.while_loop(lambda scan: ~scan.finished, zoom, first).bracket
 
 
-@cache
 def _antiderivative() -> np.ndarray:
     """The matrix from a function on the scan's grid to its integral, on a finer one."""
     from scipy.interpolate import make_interp_spline

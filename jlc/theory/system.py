@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
+from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host, precision
 from jlc.numerics.marks import mark
 from jlc.numerics.measures import Measure, Nodes, Point
 from jlc.numerics.pareto import Pareto
@@ -107,7 +107,7 @@ def assemble(task: Task, model: Model, n_samples: Any, *, many_solves: bool = Fa
     members: dict[type, list[int]] = {}
     for index, single in enumerate(singles):
         members.setdefault(type(single.measure), []).append(index)
-    return System(
+    system = System(
         n_samples,
         task.dim,
         np.ones(()) if teacher.ndim else teacher,
@@ -121,6 +121,7 @@ def assemble(task: Task, model: Model, n_samples: Any, *, many_solves: bool = Fa
         tuple(tuple(indices) for indices in members.values()),
         isinstance(model, LearnedFeatures) and bool(model.layers),
     )
+    return on_host(system)
 
 
 def _stack_of(spectrum: Spectrum, teacher: Numbers = 1.0) -> Stack:
