@@ -13,6 +13,7 @@ from jlc.search.landscape import Landscape, Region
 _LBFGS = optax.scale_by_lbfgs(memory_size=6)
 _MOST_STEPS = 300
 _MOST_RETREATS = 40
+_PATIENCE = 25
 
 
 class Footing(NamedTuple):
@@ -40,6 +41,9 @@ class _Descent(NamedTuple):
     step: Array
     radius: Array
     steps: Array
+    pace: Array
+    """The recent fall of the score in a step."""
+    outrun: Array
 
 
 def feasible(landscape: Landscape, x: Array) -> tuple[Array, Region]:
@@ -67,7 +71,7 @@ def feasible(landscape: Landscape, x: Array) -> tuple[Array, Region]:
 def footing(landscape: Landscape, x: Array, region: Region) -> Footing:
     """Evaluate a point, and work out which constraints are active."""
     score, gradient = jax.value_and_grad(lambda x: landscape.score(landscape.decode(x)))(x)
-    gradient = region.even_out(jnp.nan_to_num(gradient, posinf=1, neginf=-1))
+    gradient = region.even_out(_keep_symmetry(x, jnp.nan_to_num(gradient, posinf=1, neginf=-1)))
     normal, multiplier = jnp.zeros_like(x), jnp.zeros(())
     if landscape.cost is not None:
         excess, normal = jax.value_and_grad(landscape.overspend)(x)
@@ -77,6 +81,12 @@ def footing(landscape: Landscape, x: Array, region: Region) -> Footing:
     slope = gradient + multiplier * normal
     held = region.holds_back(x, -slope)
     return Footing(x, score, jnp.where(held, 0, slope), region, held, jnp.where(multiplier > 0, normal, 0), multiplier)
+
+
+def _keep_symmetry(x: Array, gradient: Array) -> Array:
+    """Give interchangeable layers one gradient. Near a tie, rounding would push them up the walls of a narrow valley."""
+    alike = (x[:, None] == x) & (jnp.abs(gradient[:, None] - gradient) <= precision().eps ** 0.5)
+    return jnp.where(alike, gradient, 0).sum(1) / jnp.maximum(alike.sum(1), 1)
 
 
 def _multiplier(x: Array, region: Region, gradient: Array, normal: Array) -> Array:
@@ -98,12 +108,16 @@ def _multiplier(x: Array, region: Region, gradient: Array, normal: Array) -> Arr
     return jnp.clip(divide(-jnp.where(free, normal * gradient, 0).sum(), square, square > 0), below, above)
 
 
-def descend(landscape: Landscape, x: Array) -> Footing:
-    """Follow the gradient from `x` to a local minimum."""
+def descend(landscape: Landscape, x: Array, rivals: str | None = None) -> Footing:
+    """Follow the gradient from `x` to a local minimum.
+
+    `rivals` names a `vmap` axis of other descents. One that creeps along far behind the best gives up.
+    """
     eps = float(precision().eps)
 
     def unfinished(state: _Descent) -> Array:
-        return (state.steps == 0) | ((jnp.abs(state.step).max() > eps**0.58) & (state.steps < _MOST_STEPS))
+        moving = (state.steps == 0) | (jnp.abs(state.step).max() > eps**0.56)
+        return moving & ~state.outrun & (state.steps < _MOST_STEPS)
 
     def advance(state: _Descent) -> _Descent:
         here = state.here
@@ -124,13 +138,17 @@ def descend(landscape: Landscape, x: Array) -> Footing:
         radius = jnp.where(better, jnp.maximum(state.radius, 2 * tried), tried / 4)
         step = jnp.where(better, step, state.step)
         step *= jnp.minimum(1, divide(radius, _length(step), _length(step) > 0))
-        return _Descent(
-            select(better, there, here), select(better, memory, state.memory), step, radius, state.steps + 1
-        )
+        memory, new = select(better, memory, state.memory), select(better, there, here)
+
+        pace = 0.8 * state.pace + 0.2 * jnp.nan_to_num(here.score - new.score, posinf=0)
+        behind = new.score - jax.lax.pmin(new.score, rivals) if rivals else 0
+        outrun = (state.steps >= _PATIENCE) & (behind > _PATIENCE * pace)
+        return _Descent(new, memory, step, radius, state.steps + 1, pace, outrun)
 
     zeros, flags = jnp.zeros_like(x), jnp.zeros(x.shape, bool)
     nowhere = Footing(x, jnp.full((), jnp.inf, x.dtype), zeros, Region(x, x, flags), flags, zeros, jnp.zeros(()))
-    first = _Descent(nowhere, _LBFGS.init(x), zeros, jnp.full((), 0.5, x.dtype), jnp.array(0, jnp.int32))
+    radius, steps = jnp.full((), 0.5, x.dtype), jnp.array(0, jnp.int32)
+    first = _Descent(nowhere, _LBFGS.init(x), zeros, radius, steps, jnp.zeros(()), jnp.array(False))
     return jax.lax.while_loop(unfinished, advance, first).here
 
 

@@ -111,7 +111,7 @@ def _search_point(landscape: Landscape, integer: bool) -> _Found:
     frozen = jax.lax.stop_gradient(landscape)
     # A descent stops just short of a plateau's edge, so a little budget is kept for the last step.
     thrifty = replace(frozen, budget=frozen.budget * (1 - 2048 * precision().eps))
-    ends = jax.vmap(partial(descend, thrifty))(choose_starts(thrifty))
+    ends = jax.vmap(partial(descend, thrifty, rivals="starts"), axis_name="starts")(choose_starts(thrifty))
     optima = jax.vmap(frozen.decode)(ends.x)
     values = round_sizes(frozen, optima) if integer else optima[best_of(frozen, optima, ends.score)]
     values, value, status = snap(frozen, values, integer)
