@@ -42,6 +42,23 @@ def test_first_derivatives_at_repeated_eigenvalues(teacher):
         assert_allclose((first * a).sum() + (second * b).sum(), (up - down) / 2e-7, rtol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+def test_second_derivatives_are_right_or_nan(outer):
+    rng, teacher = np.random.default_rng(0), np.array([1, -2, 0, 0.5, 1, 1])
+    direction, distinct = (m @ m.T for m in rng.normal(size=(2, 6, 6)))
+
+    def error(step, covariance):
+        task = jlc.Task.from_covariance(covariance, teacher, weight_covariance=np.eye(6) + step * direction)
+        return jlc.predict(task, jlc.Linear(0.1), 3).excess_error
+
+    curvature = jax.jit(outer(jax.grad(error)))
+    for covariance in distinct, np.diag([0, 0, 1, 2, 3, 5.0]):
+        values = [matrix_error(covariance, teacher, np.eye(6) + h * direction) for h in (-3e-5, 0, 3e-5)]
+        assert_allclose(curvature(0.0, covariance), np.diff(values, 2) / 9e-10, rtol=1e-4)
+    assert np.isnan(curvature(0.0, np.eye(6)))
+
+
 def test_diagonals_stand_for_matrices():
     covariance, prior = np.array([3, 1, 0.5, 2]), np.array([1, 4, 0.1, 2])
     expected = matrix_error(np.diag(covariance), None, np.diag(prior))

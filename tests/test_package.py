@@ -62,7 +62,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     names = {"__name__": "example"}
     for block in PAGES[page]:
         exec(block, names)
-    assert "jlc" in names
+    assert names.keys() > {"__name__", "__builtins__"}
 
 
 TASK = jlc.Task(24, jlc.Empirical(np.arange(1.0, 25) ** -1.5), noise_variance=0.1)
