@@ -2,9 +2,12 @@
 
 import itertools
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +15,19 @@ import jax
 
 from jlc.numerics.arrays import precision
 
+_LIMITING = threading.Lock()
+
 
 def in_parallel(function: Callable[[Any], Any], jobs: Iterable[Any], workers: int) -> Iterator[Any]:
     """The results in order, computed by threads with only a few in flight.
 
     XLA runs one small program on one core, but programs from different threads side by side.
-    The first job runs alone, so that it alone compiles.
+    Compile the program first, or each thread would.
     """
+    if workers == 1:
+        yield from map(function, jobs)
+        return
     jobs = iter(jobs)
-    yield from map(function, itertools.islice(jobs, 1 if workers > 1 else None))
     # JAX's context managers are local to a thread.
     x64, device = precision().bits == 64, jax.config.values["jax_default_device"]
 
@@ -28,7 +35,7 @@ def in_parallel(function: Callable[[Any], Any], jobs: Iterable[Any], workers: in
         with jax.enable_x64(x64), jax.default_device(device):
             return function(job)
 
-    with ThreadPoolExecutor(workers) as pool:
+    with _serial_blas(), ThreadPoolExecutor(workers) as pool:
         pending = deque(pool.submit(run, job) for job in itertools.islice(jobs, 2 * workers))
         try:
             while pending:
@@ -37,6 +44,28 @@ def in_parallel(function: Callable[[Any], Any], jobs: Iterable[Any], workers: in
                 yield result
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _serial_blas() -> Iterator[None]:
+    """LAPACK's own threads spin between calls, on the cores that the workers need."""
+    # Only the first of several overlapping callers limits them, so that the true count is put back.
+    if not _LIMITING.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _LIMITING.release()
+
+
+@cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401 (loads the LAPACK that JAX calls)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def cpu_cores() -> int:

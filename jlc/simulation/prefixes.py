@@ -60,15 +60,16 @@ def _add_rows(problem: Draw, ridge: Array, sizes: Array, count: int) -> Fits:
 
 def _remove_rows(problem: Draw, ridge: Array, sizes: Array, layout: Layout) -> Fits:
     longest, mixing = sizes.max(), narrow(problem, layout, quickly=True).mixing
-    features = matmul(problem.inputs, mixing) * (jnp.arange(layout.rows) < longest)[:, None]
+    # A row for each feature.
+    features = matmul(problem.inputs, mixing).T * (jnp.arange(layout.rows) < longest)
     unused = jnp.arange(layout.rank) >= problem.rank
-    gram = matmul(features.T, features) + jnp.diag(jnp.where(unused, 1, ridge))
+    gram = matmul(features, features.T) + jnp.diag(jnp.where(unused, 1, ridge))
     white = whitener(gram)
-    root = matmul(white, mixing.T)
-    full_fit = matmul(matmul(white, matmul(problem.labels, features)), root)
+    root = matmul(mixing, white.T)
+    full_fit = matmul(root, matmul(white, matmul(features, problem.labels)))
 
     last_first = longest - 1 - jnp.arange(layout.rows_removed or 1)
-    rows, covariance = problem.inputs[last_first], matmul(root.T, root)
+    rows, covariance = problem.inputs[last_first], matmul(root, root.T)
     residuals = problem.labels[last_first] - matmul(rows, full_fit)
     change, lost, inverse = _absorb(covariance, rows, residuals, longest - sizes, 1.0, -1)
     # The trace of the Gram matrix's inverse, once it is scaled to a unit diagonal.
@@ -96,12 +97,13 @@ def _absorb(
 
     def absorb_block(state: tuple[Array, Array], block: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple]:
         (covariance, means), (rows, targets, present) = state, block
-        reach = matmul(rows, covariance)
-        white = whitener(jnp.diag(jnp.where(present[:, 0], noise, 1)) + sign * matmul(reach, rows.T))
-        directions, surprises = matmul(white, reach), matmul(white, targets - matmul(rows, means))
-        state = (covariance - sign * matmul(directions.T, directions), means + sign * matmul(directions.T, surprises))
+        # In these layouts no product transposes its left factor, which would halve its speed on a CPU.
+        reach = matmul(covariance, rows.T)
+        white = whitener(jnp.diag(jnp.where(present[:, 0], noise, 1)) + sign * matmul(rows, reach))
+        directions, surprises = matmul(reach, white.T), matmul(white, targets - matmul(rows, means))
+        state = (covariance - sign * matmul(directions, directions.T), means + sign * matmul(directions, surprises))
         inverse = jnp.where(white[0, 0] > 0, (surprises[:, 1:] ** 2).mean(1), precision().max ** 0.5)
-        return state, (directions, surprises[:, 0], inverse)
+        return state, (directions.T, surprises[:, 0], inverse)
 
     first = (covariance, jnp.zeros((dim, 1 + _PROBES)))
     _, results = jax.lax.scan(absorb_block, first, (fold(rows), fold(targets), fold(needed[:, None])))

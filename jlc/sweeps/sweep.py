@@ -107,8 +107,7 @@ def _compute(kernel: Kernel, grid: Grid, results: list[np.ndarray], start: int, 
                 result[slice(*piece)] = part
 
     calls = kernel.threads * max(1, math.ceil((stop - start) / (kernel.threads * kernel.capacity)))
-    # The first job runs alone in order to compile, which is done already, so it is an empty one.
-    for _ in in_parallel(fill, [(start, start), *_split(start, stop, calls, kernel.stride)], kernel.threads):
+    for _ in in_parallel(fill, _split(start, stop, calls, kernel.stride), kernel.threads):
         pass
 
 
