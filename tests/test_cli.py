@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import matplotlib.image
 import numpy as np
 import pandas as pd
@@ -96,17 +95,11 @@ def test_phase_saves_the_grid_and_guards_its_checkpoint(run):
     assert pd.read_csv("grid.csv").equals(table)
 
 
-def test_phase_joins_a_cluster_and_varies_one_layer(run, monkeypatch):
-    calls = []
-    monkeypatch.setattr(jax.distributed, "initialize", lambda: calls.append("joined"))
+def test_phase_varies_one_layer(run):
     np.save("values.npy", np.ones(100))
-    run(
-        "phase noise-variance=0,1 width2=30,60 --width 500,500 --samples 80 --spectrum values.npy --output grid.csv "
-        "--distributed"
-    )
+    run("phase noise-variance=0,1 width2=30,60 --width 500,500 --samples 80 --spectrum values.npy --output grid.csv")
     table = pd.read_csv("grid.csv")
     assert_allclose(table.excess_error, random_features(80, table.width2, noise=table.noise_variance), rtol=1e-9)
-    assert calls == ["joined"]
 
 
 OPTIMIZE = "optimize --samples 50 --metric gibbs_error"

@@ -56,6 +56,17 @@ def one_of_two_hosts(folder, port, index):
         jlc.sweep(lambda x: x, {"x": [int(index)]})
 
 
+def one_of_two_slurm_tasks(folder, port, index):
+    from jlc.cli.app import main
+
+    job = {"JOB_ID": "1", "STEP_NODELIST": "127.0.0.1", "NTASKS": "2", "PROCID": index, "LOCALID": index}
+    os.environ.update({f"SLURM_{name}": value for name, value in job.items()})
+    os.environ.update(dict.fromkeys(["JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS"], f"127.0.0.1:{port}"))
+    axes = ["samples=5:60:12", "noise-variance=0:1:5"]
+    assert main(["phase", *axes, "--distributed", "--output", f"{folder}/result-{index}.nc"]) == 0
+    assert jax.process_count() == 2
+
+
 def stall_in_mid_run(folder):
     def stall(x):
         if list(Path(folder).glob("chunk-*.npz")):
@@ -95,14 +106,26 @@ def test_four_devices(start, tmp_path):
     assert_same_as_on_one_device(tmp_path / "result.nc")
 
 
-def test_two_hosts_without_a_shared_disk(start, tmp_path):
+def run_two_hosts(start, role, folder):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    hosts = [start(one_of_two_hosts, tmp_path, port, index, devices=2) for index in range(2)]
+    hosts = [start(role, folder, port, index, devices=2) for index in range(2)]
     assert [host.wait(200) for host in hosts] == [0, 0]
+
+
+def test_two_hosts_without_a_shared_disk(start, tmp_path):
+    run_two_hosts(start, one_of_two_hosts, tmp_path)
     for index in range(2):
         assert_same_as_on_one_device(tmp_path / f"result-{index}.nc")
     assert not (tmp_path / "disk-1").exists()
+
+
+def test_the_command_line_joins_a_slurm_job(start, tmp_path):
+    run_two_hosts(start, one_of_two_slurm_tasks, tmp_path)
+    (path,) = tmp_path.iterdir()
+    result = xr.load_dataset(path, engine="scipy")
+    p = result.samples
+    np.testing.assert_allclose(result.excess_error, 1 - p / 100 + p / (100 - p) * result.noise_variance, rtol=1e-12)
 
 
 def test_killed_on_four_devices_and_resumed_on_one(start, tmp_path):

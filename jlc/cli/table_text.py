@@ -13,14 +13,15 @@ from jlc.cli.table_layout import Line
 
 def split_text(content: bytes) -> tuple[list[Line], str]:
     """The lines, and the separator that gives most of them the same number of cells."""
-    text = _decode(content).replace("\0", "").rstrip("\x1a")
+    text = decode(content).replace("\0", "").rstrip("\x1a")
     if len(re.findall(r"[\x01-\x08\x0e-\x1a]", text[:10_000])) > 0.02 * len(text[:10_000]):
         raise ValueError("the file is not a table in a known format: save it as .csv, .xlsx, .parquet or .npz")
     separator = max(("\t", ";", "|", ",", " "), key=lambda candidate: _regularity(text[:1_000_000], candidate))
     return list(_lines(text, separator)), separator
 
 
-def _decode(content: bytes) -> str:
+def decode(content: bytes) -> str:
+    """Text in the encoding that its byte-order mark names, or else in UTF-8 if it can be."""
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return content.decode("utf-32")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

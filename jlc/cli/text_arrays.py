@@ -1,6 +1,5 @@
 """Numbers from text as NumPy, pandas, R, spreadsheets and people write it."""
 
-import codecs
 import csv
 import re
 import warnings
@@ -8,6 +7,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
+
+from jlc.cli.table_text import decode
 
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 _DAMAGED = re.compile(r"\W*\d[\W\d]*[a-z]?[\W\d]*|n/?a|null|none|\W*|#.*", re.IGNORECASE)
@@ -22,7 +23,7 @@ class _Row(NamedTuple):
 
 def read_text_array(content: bytes) -> tuple[np.ndarray, np.ndarray]:
     """A table of numbers without its headings and labels, and how far rounding may have moved each."""
-    lines = _lines(_decode(content))
+    lines = _lines(_plain(decode(content)))
     delimiter = _delimiter(lines[-1][1])
     rows = [_Row(number, _cells(line, delimiter)) for number, line in lines]
     while all(len(row.cells) > 1 and not row.cells[0] for row in rows[-2:]):
@@ -41,12 +42,7 @@ def read_text_array(content: bytes) -> tuple[np.ndarray, np.ndarray]:
     return array, _rounding(array, [row[first_column:] for row in cells[first_row:]])
 
 
-def _decode(content: bytes) -> str:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
+def _plain(text: str) -> str:
     if "\0" in text:
         raise ValueError("it is neither text nor a .npy array: save it with numpy.save or numpy.savetxt")
     # A spreadsheet's error value, such as #N/A, is a missing number and not a comment.

@@ -84,7 +84,7 @@ def footing(landscape: Landscape, x: Array, region: Region) -> Footing:
 
 
 def _keep_symmetry(x: Array, gradient: Array) -> Array:
-    """Give interchangeable layers one gradient. Near a tie, rounding would push them up the walls of a narrow valley."""
+    """Give interchangeable layers one gradient, or near a tie rounding pushes them up a narrow valley's walls."""
     alike = (x[:, None] == x) & (jnp.abs(gradient[:, None] - gradient) <= precision().eps ** 0.5)
     return jnp.where(alike, gradient, 0).sum(1) / jnp.maximum(alike.sum(1), 1)
 
