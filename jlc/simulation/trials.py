@@ -129,15 +129,17 @@ def _run_group(key: Array, group: Group, trials: int, batch: int | None, advance
 
     batches = max(1, min(_BLOCK_BYTES // (batch * trial_bytes * len(setups.valid)), 8))
     setups = jax.device_put(setups)
-    compiled = _run_block.lower(key, setups, 0, trials, layout, batch, batches).compile()
 
     def block(first: int) -> _Tally:
-        tally = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), compiled(key, setups, first, trials))
+        tally = _run_block(key, setups, first, trials, layout, batch, batches)
+        tally = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), tally)
         advance(min(batch * batches, trials - first) / trials)
         return tally
 
     firsts = range(0, trials, batch * batches)
     workers = int(max(1, min(cpu_cores(), len(firsts), device_memory() / (4 * batch * trial_bytes))))
+    if workers > 1:
+        _run_block.lower(key, setups, 0, trials, layout, batch, batches).compile()
     return reduce(_Tally.merge, in_parallel(block, firsts, workers))
 
 
