@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +16,7 @@ from jlc.numerics.arrays import Numbers, divide, is_concrete, namespace, precisi
 from jlc.numerics.batching import pointwise
 from jlc.numerics.marks import mark
 from jlc.numerics.pareto import Pareto
+from jlc.numerics.records import Record
 from jlc.problem.checks import count
 from jlc.problem.models import Layer, LearnedFeatures, Model, RandomFeatures
 from jlc.problem.spectra import Isotropic, PowerLaw, Spectrum
@@ -27,7 +27,7 @@ from jlc.theory.system import Status, System, assemble, sanitise
 __all__ = ["large_width", "optimal_depth", "optimal_width", "power_law"]
 
 
-class Series(eqx.Module):
+class Series(Record):
     """The errors of `Prediction`, cut off at some power of n_samples/width."""
 
     excess_error: Array

@@ -89,6 +89,27 @@ def test_noise_promises_no_gain(form, seed):
     assert any("40 of 80 rows as duplicates" in note for note in result.notes) == (form == "twice")
 
 
+@pytest.mark.parametrize("dtype", ["float64", "int64", "bool", "Int64", "Float32", "boolean", "object"])
+def test_numeric_targets_from_a_data_frame(dtype):
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    y = (X[:, 0] > 0).astype(float)
+    frame = pd.DataFrame(X, columns=list("abc"), index=np.arange(40)[::-1]).assign(y=y).astype({"y": dtype})
+    expected = jlc.measure(KEY, X, y, jlc.Linear(1), 20).test_error
+    for target in frame.y, frame[["y"]], frame[["y", "y"]]:
+        assert jlc.measure(KEY, frame[list("abc")], target, jlc.Linear(1), 20).test_error == pytest.approx(expected)
+
+
+def test_numbers_as_text_are_classes_with_a_warning():
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    with pytest.warns(UserWarning, match="taken as 20 classes"):
+        jlc.measure(KEY, X, (np.arange(60) % 20 / 4).astype(str), jlc.Linear(1), 20)
+
+
+def test_small_gaussian_tables_seldom_get_a_warning():
+    tables = [np.random.default_rng(seed).normal(size=(40, 201)) for seed in range(12)]
+    assert sum(warned(jlc.forecast(KEY, t[:, 1:], t[:, 0], jlc.Linear(1), 400)) for t in tables) <= 1
+
+
 def test_from_data_reports_copies():
     X, y, _ = gaussian(0, 40, 5)
     with pytest.warns(UserWarning, match="40 of 80 rows"):

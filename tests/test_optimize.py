@@ -67,6 +67,14 @@ def test_best_ridge_is_the_noise_variance():
 
 
 @pytest.mark.slow
+def test_float32_finds_the_ridge_under_a_floor_of_noise(float32):
+    task = jlc.Task(100, noise_variance=0.25)
+    best = jlc.optimize(task, jlc.Linear(), 10_000, over={"ridge": (0, 100)}, metric="test_error")
+    assert_allclose(best.model.ridge, 0.25, rtol=1e-2)
+    assert_allclose(best.value, 0.25 * (1 + 100 / 9900), rtol=1e-4)
+
+
+@pytest.mark.slow
 def test_derivatives_of_the_optimum_and_its_value():
     def optimum(noise):
         model = jlc.RandomFeatures([jlc.Layer(400, depth=2)], prior_variance=4)

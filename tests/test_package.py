@@ -48,6 +48,14 @@ def test_import_is_light_and_leaves_jax_alone():
     assert all(getattr(jlc, name) for name in jlc.__all__)
 
 
+def test_tasks_and_results_print_their_numbers():
+    task = jlc.Task(100, jlc.Isotropic(1), noise_variance=0.125)
+    assert "0.125" in repr(task)
+    assert "0.625" in repr(jlc.predict(task, jlc.Linear(), 50))
+    with pytest.raises(TypeError, match=r"task must be a Task, got Linear$"):
+        jlc.predict(jlc.Linear(), task, 50)
+
+
 PAGES = {
     page.name: blocks
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

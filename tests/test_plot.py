@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
@@ -60,10 +61,30 @@ def test_constant_values_can_be_drawn(ax, value):
     ax.figure.draw_without_rendering()
 
 
+@pytest.mark.parametrize("order", [("n_samples", "noise_variance"), ("noise_variance", "n_samples")])
+def test_labelled_values_orient_and_name_themselves(ax, order):
+    grid = xr.Dataset(coords={"n_samples": [1, 2], "noise_variance": [10, 20]})
+    values = (grid.n_samples + grid.noise_variance).transpose(*order).rename("test_error")
+    phase_diagram(grid.noise_variance, grid.n_samples, values, ax=ax)
+    assert ax.collections[0].get_array().tolist() == [[11, 21], [12, 22]]
+    assert [ax.get_xlabel(), ax.get_ylabel(), ax.figure.axes[1].get_ylabel()] == [
+        "noise variance",
+        "samples",
+        "test error",
+    ]
+
+
+def test_short_names_of_line_properties(ax):
+    (line,) = curve(X, X, lw=3, c="red", ax=ax).lines
+    assert (line.get_linewidth(), line.get_color()) == (3, "red")
+
+
 def test_wrong_shapes_are_refused(ax):
     with pytest.raises(ValueError, match="theory must be a flat list of 200"):
         curve(X, X[1:], ax=ax)
     with pytest.raises(ValueError, match=r"\(3, 2\), got \(2, 3\)"):
         phase_diagram([1, 2], [1, 2, 3], np.ones((2, 3)), ax=ax)
+    with pytest.raises(TypeError, match=r"theory must hold numbers.*got dict"):
+        curve(X, {}, ax=ax)
     with pytest.raises(ValueError, match="rise or fall"):
         phase_diagram([1, 3, 2], [1, 2], np.ones((2, 3)), ax=ax)

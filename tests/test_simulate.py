@@ -1,5 +1,7 @@
 """The simulator, against direct fits and exact means."""
 
+import warnings
+
 import jax
 import mpmath as mp
 import numpy as np
@@ -172,6 +174,14 @@ def test_ill_conditioning_is_handled_or_reported():
         result = jlc.simulate(KEY, task, jlc.Linear(), sizes, trials=1)
     assert_array_equal(result.failed, [0, 0, 1])
     assert_allclose(result.excess_error, [*expected[:2], np.nan], rtol=1e-2)
+
+
+def test_float32_fits_ignore_the_rows_of_longer_prefixes():
+    task, sizes = jlc.Task(200, jlc.PowerLaw(4)), np.array([100, 300])
+    features, labels, *rest = first_trial(task, jlc.Linear(), sizes)
+    with jax.enable_x64(False), warnings.catch_warnings(action="ignore"):
+        result = jlc.simulate(KEY, task, jlc.Linear(), sizes, trials=1)
+    assert_allclose(result.excess_error[0], svd_fit(features[:100], labels[:100], *rest, 0)[0], rtol=1e-2)
 
 
 @pytest.mark.parametrize(

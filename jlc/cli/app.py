@@ -72,7 +72,8 @@ def _keep_compiled_code() -> None:
 
 def _usage(error: Any) -> str:
     context = getattr(error, "ctx", None)
-    return f"{error.format_message()} (see {context.command_path if context else 'jlc'} --help)"
+    message = error.format_message().replace("Value error, ", "")
+    return f"{message} (see {context.command_path if context else 'jlc'} --help)"
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

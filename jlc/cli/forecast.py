@@ -95,7 +95,7 @@ def forecast(
     if plot:
         line = np.geomspace(min(checked.n_samples[0], sizes.min()), max(checked.n_samples[-1], sizes.max()), 96)
         with picture(plot, f"{result['columns']:,} columns, ridge {ridge:g}") as ax:
-            _draw(ax, line, extrapolate(fitted, model, line), result, data.target)
+            _draw(ax, line, extrapolate(fitted, model, line), result, data.target, len(fitted.rows.X))
 
 
 def _report(result: dict[str, Any], title: str, origin: str, wanted: float | None) -> None:
@@ -136,7 +136,9 @@ def _reach(wanted: float, estimate: int | None, lower: int | None, upper: int | 
     return f"An error of {wanted:g} needs about {estimate:,} samples (90% interval: {interval})."
 
 
-def _draw(ax: Any, sizes: np.ndarray, curves: tuple[np.ndarray, ...], result: dict[str, Any], target: str) -> None:
+def _draw(
+    ax: Any, sizes: np.ndarray, curves: tuple[np.ndarray, ...], result: dict[str, Any], target: str, rows: int
+) -> None:
     from jlc import plot
 
     measured = result["measured"]
@@ -152,6 +154,6 @@ def _draw(ax: Any, sizes: np.ndarray, curves: tuple[np.ndarray, ...], result: di
         ax=ax,
         **points,
     )
-    rows = ax.axvline(result["rows"], color="0.6", linewidth=0.8, linestyle="--")
-    labels = ["forecast, with 90% interval", "measured, ± 2 SE", "rows in the table"]
-    ax.legend([ax.lines[0], ax.containers[0], rows], labels, frameon=False)
+    available = ax.axvline(rows, color="0.6", linewidth=0.8, linestyle="--")
+    labels = ["forecast, with 90% interval", "measured, ± 2 SE", "distinct rows in the table"]
+    ax.legend([ax.lines[0], ax.containers[0], available], labels, frameon=False)

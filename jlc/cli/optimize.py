@@ -7,6 +7,7 @@ import typer
 
 from jlc.cli.flags import Metric, Problem, number, with_problem
 from jlc.cli.reports import check_destination, print_table, save_columns, show
+from jlc.problem.checks import POSITIVE, numbers
 from jlc.problem.models import Model
 from jlc.theory.prediction import predict
 from jlc.theory.system import Status
@@ -23,7 +24,6 @@ _LIMITS = {
 @with_problem
 def optimize(
     problem: Problem,
-    samples: Annotated[float, typer.Option(help="The number of samples.")],
     over: Annotated[
         list[str],
         typer.Option(
@@ -32,6 +32,7 @@ def optimize(
         ),
     ],
     metric: Annotated[Metric, typer.Option(help="The error to minimise. The answer depends on it.")],
+    samples: Annotated[float | None, typer.Option(help="The number of samples, unless --over varies it.")] = None,
     cost: Annotated[
         Literal["parameters", "compute"] | None,
         typer.Option(help="What --budget limits: weights, or weights × samples."),
@@ -45,9 +46,12 @@ def optimize(
 
     check_destination("--output", output, (".csv", ".json"), problem.spectrum)
     task, model = problem.build()
-    if not 0 < samples < float("inf"):
-        raise ValueError(f"--samples must be positive and finite, got {samples:g}")
     box = _read_box(problem, over)
+    if not model.layers and box.keys() & {"width", "depth"}:
+        raise ValueError("--over varies hidden layers, but the model has none: add --width, such as --width 200")
+    if samples is None and "n_samples" not in box:
+        raise ValueError("give the number of samples: either --samples, or a range such as --over samples=10:300")
+    samples = float(numbers("--samples", box["n_samples"][0] if samples is None else samples, POSITIVE))
     best = optimization.optimize(
         task, model, samples, over=box, metric=metric, cost=cost, budget=budget, integer=integer
     )
@@ -87,8 +91,8 @@ def _read_box(problem: Problem, over: list[str]) -> dict[str, Any]:
 
 
 def _numbers(model: Model, samples: Any) -> dict[str, float]:
-    numbers = {}
+    values = {}
     for index, layer in enumerate(model.layers, 1):
-        numbers |= {f"width{index}": layer.width, f"depth{index}": layer.depth}
-    numbers |= {"ridge": model.ridge, "prior_variance": model.prior_variance, "samples": samples}
-    return {name: float(value) for name, value in numbers.items()}
+        values |= {f"width{index}": layer.width, f"depth{index}": layer.depth}
+    values |= {"ridge": model.ridge, "prior_variance": model.prior_variance, "samples": samples}
+    return {name: float(value) for name, value in values.items()}

@@ -12,6 +12,7 @@ from jlc.data.estimation import Estimate, estimate
 from jlc.data.measurement import Measurement, measure_rows, model_at
 from jlc.data.rows import checked_rows
 from jlc.numerics.arrays import is_concrete
+from jlc.numerics.records import Record
 from jlc.problem.checks import Rule, numbers, random_key
 from jlc.problem.models import LearnedFeatures, Model, problem_shape
 from jlc.problem.tasks import Task
@@ -24,7 +25,7 @@ _THEORY_ERROR = 0.015
 """The relative error allowed for rows that are not Gaussian, however many there are."""
 
 
-class Forecast(eqx.Module):
+class Forecast(Record):
     """The mean squared test error of a fit with an intercept, averaged over training sets and targets."""
 
     test_error: np.ndarray
@@ -105,8 +106,10 @@ def check(key: Any, fitted: Estimate, model: Model) -> Check:
     measured = measure_rows(key, rows, model, sizes, trials=20)
     expected, variance = extrapolate(fitted, model, sizes)[0], rows.y.var(0).mean()
     gap = np.abs(measured.test_error - expected)
+    # The standard error leaves out the luck of the table itself, which counts in a small one.
+    share = max(0.05, np.sqrt(2 / len(rows.X)))
     # Outlying rows inflate the standard error along with the gap, so it can excuse only so much.
-    allowed = 0.05 * expected + np.minimum(2 * measured.test_error_se, 0.2 * expected) + 1e-4 * variance
+    allowed = share * expected + np.minimum(2 * measured.test_error_se, 0.2 * expected) + 1e-4 * variance
     # Near a pole, a mean over a few fits means little.
     excess = np.divide(gap, allowed, out=np.zeros(gap.shape), where=expected < 3 * variance)
     if not (excess > 1).any():

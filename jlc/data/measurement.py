@@ -3,7 +3,6 @@
 from collections import defaultdict
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from scipy import linalg
@@ -11,6 +10,7 @@ from scipy import linalg
 from jlc.data.rows import Rows, checked_rows
 from jlc.numerics.arrays import is_concrete
 from jlc.numerics.hardware import host_memory, require_memory
+from jlc.numerics.records import Record
 from jlc.problem.checks import count, counts, random_key
 from jlc.problem.models import Layer, LearnedFeatures, Model, problem_shape
 from jlc.problem.spectra import Isotropic, PowerLaw
@@ -19,7 +19,7 @@ from jlc.problem.tasks import Task
 _MOST_TEST_ROWS = 10_000
 
 
-class Measurement(eqx.Module):
+class Measurement(Record):
     """The mean squared error on rows that a fit did not see, averaged over trials and targets."""
 
     test_error: np.ndarray

@@ -1,5 +1,7 @@
 """Check a user's rows and targets, and find the rows that are copies."""
 
+import re
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ from jlc.numerics.arrays import is_concrete
 
 FEWEST_ROWS = 10
 MOST_CLASSES = 1000
+_NUMERAL = re.compile(r"\s*[-+.\d][-+.\deE]*\s*")
 
 
 class Rows(NamedTuple):
@@ -65,12 +68,19 @@ def _targets(y: Any) -> np.ndarray:
     for row, value in enumerate(values.flat):
         if not isinstance(value, str | bytes) and str(value) in ("None", "nan", "<NA>", "NaT"):
             raise ValueError(f"y must have no missing labels, got {value} at y[{row}]: drop that row")
-    return one_hot(values.astype(str))
+    classes = one_hot(values.astype(str))
+    if is_text and classes.shape[1] > 10 and all(map(_NUMERAL.fullmatch, np.unique(values.astype(str)))):
+        warnings.warn(
+            f"y holds numbers as text, so they are taken as {classes.shape[1]} classes: "
+            "convert them to floats to predict their values",
+            stacklevel=4,
+        )
+    return classes
 
 
 def _floats(name: str, table: Any) -> np.ndarray:
     labels = list(getattr(table, "columns", []))
-    for label, dtype in zip(labels, getattr(table, "dtypes", []), strict=False):
+    for label, dtype in zip(labels, table.dtypes if labels else [], strict=True):
         if getattr(dtype, "kind", "f") not in "biuf" and dtype != np.dtype(object):
             raise TypeError(
                 f"{name} must hold real numbers, but column {label!r} holds {dtype}: drop it, or encode it with "

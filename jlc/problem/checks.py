@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jlc.numerics.arrays import Numbers, is_concrete
+from jlc.numerics.records import Record
 
 
 class Rule(NamedTuple):
@@ -94,7 +95,8 @@ def common_shape(named: dict[str, Any]) -> tuple[int, ...]:
 def instance(name: str, value: Any, kind: type, example: str) -> None:
     """Refuse a value of another type."""
     if not isinstance(value, kind):
-        raise TypeError(f"{name} must be {example}, got {value!r:.80}")
+        got = type(value).__name__ if isinstance(value, Record) else f"{value!r:.80}"
+        raise TypeError(f"{name} must be {example}, got {got}")
 
 
 def random_key(key: Any) -> Any:

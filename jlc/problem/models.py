@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
 from jlc.numerics.arrays import Numbers, is_concrete
+from jlc.numerics.records import Record
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, common_shape, instance, numbers
 from jlc.problem.spectra import Isotropic, PowerLaw, Spectrum
 from jlc.problem.tasks import Task
 
 
-class Layer(eqx.Module):
+class Layer(Record):
     """`depth` hidden layers in a row, each of this `width` and with weights of this `spectrum`.
 
     The depth may be fractional, and 0 removes the layer.
@@ -29,7 +29,7 @@ class Layer(eqx.Module):
         self.depth = numbers("depth", depth, NON_NEGATIVE)
 
 
-class Model(eqx.Module):
+class Model(Record):
     """What the models share. The likelihood's variance is `ridge * prior_variance`."""
 
     layers: tuple[Layer, ...]

@@ -3,7 +3,6 @@
 import abc
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
@@ -11,11 +10,12 @@ from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host
 from jlc.numerics.compression import compress
 from jlc.numerics.marks import mark
 from jlc.numerics.measures import Nodes
+from jlc.numerics.records import Record
 from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, count, number_list, numbers
 from jlc.problem.covariance import diagonalise
 
 
-class Spectrum(eqx.Module):
+class Spectrum(Record):
     """A distribution of eigenvalues. A subclass gives `quadrature` and inherits the rest."""
 
     @abc.abstractmethod

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
 from jlc.numerics.arrays import Numbers, namespace, precision
+from jlc.numerics.records import Record
 from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, instance, number_list, numbers
 from jlc.problem.covariance import diagonalise
 from jlc.problem.spectra import Empirical, Isotropic, PowerLaw, Spectrum, compress_spectrum
 
 
-class Task(eqx.Module):
+class Task(Record):
     """Inputs x ~ N(0, Σ) in `dim` dimensions, with labels y = w·x/√dim + noise.
 
     Args:

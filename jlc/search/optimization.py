@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +13,7 @@ from jax import Array
 from jlc.numerics.arrays import is_concrete, on_host, precision
 from jlc.numerics.batching import pointwise
 from jlc.numerics.marks import mark
+from jlc.numerics.records import Record
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.search.choices import best_of, pinned, round_sizes, snap
@@ -26,7 +26,7 @@ from jlc.theory.prediction import check_metric
 from jlc.theory.system import Status, assemble
 
 
-class Optimum(eqx.Module):
+class Optimum(Record):
     """The best point that `optimize` found."""
 
     model: Model
@@ -80,7 +80,9 @@ def optimize(
     variables, low, high = read_box(over, model, integer)
     budget = read_budget(cost, budget)
     problem_shape(task, model, n_samples=system.n_samples, budget=budget, over=low[..., 0])
-    landscape = Landscape(system, on_host(model), low, high, budget, variables, metric, cost)
+    # The noise is the same everywhere, and in a sum with it a small excess would lose its digits.
+    searched, floor = ("excess_error", task.noise_variance) if metric == "test_error" else (metric, 0)
+    landscape = Landscape(system, on_host(model), low, high, budget, variables, searched, cost)
     found = _search(landscape, integer and bool(landscape.named(*SIZES).any()))
 
     if cost is not None and is_concrete(found.spent, budget):
@@ -99,7 +101,8 @@ def optimize(
         return found.at_bound[..., columns] * (columns >= 0)
 
     best = with_values(model, variables, found.values)
-    return Optimum(best, found.n_samples, found.value, {name: flags(name) for name in over}, found.status)
+    value = mark(found.value + floor, found.status == Status.OK, jnp.nan)
+    return Optimum(best, found.n_samples, value, {name: flags(name) for name in over}, found.status)
 
 
 @partial(jax.jit, static_argnums=1)

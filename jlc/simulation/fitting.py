@@ -80,11 +80,13 @@ def _fit_singly(problem: Draw, setup: Setup, layout: Layout, wanted: Array) -> O
 
 def _fit_by_svd(problem: Draw, features: Array, setup: Setup, n_samples: Array) -> Outcome:
     rows, columns = features.shape
-    taken = features * (jnp.arange(rows) < n_samples)[:, None]
+    # The labels are masked too: the left vectors of small singular values leak into rows of zeros.
+    used = jnp.arange(rows) < n_samples
+    taken, labels = features * used[:, None], problem.labels * used
     # Square at least, so that the right vectors also span the directions that no sample constrains.
     left, singular, right = thin_svd(jnp.pad(taken, ((0, max(columns - rows, 0)), (0, 0))))
     seen = jnp.arange(columns) < jnp.minimum(n_samples, problem.rank)
-    projections = jnp.where(seen, matmul(problem.labels, left[:rows]), 0)
+    projections = jnp.where(seen, matmul(labels, left[:rows]), 0)
     singular = jnp.where(seen, singular, 1)
 
     def log_likelihood(scales: Array) -> Array:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +14,7 @@ from jax import Array
 from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host, precision
 from jlc.numerics.hardware import cpu_cores, device_memory, in_parallel
 from jlc.numerics.marks import mark
+from jlc.numerics.records import Record
 from jlc.problem.checks import count, random_key
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
@@ -29,7 +29,7 @@ _BLOCK_BYTES = 1 << 24
 """Roughly how much work one call does, between reports of progress."""
 
 
-class Simulation(eqx.Module):
+class Simulation(Record):
     """Means over trials, each with its standard error. The errors are those of `Prediction`."""
 
     excess_error: Array

@@ -51,7 +51,7 @@ def difference(saved: dict[str, np.ndarray], grid: Grid, variables: list[Variabl
             entry = tuple(wrong[0])
             point = zip(grid.axes, grid.at(saved["probes"][entry[0]]), strict=True)
             where = ", ".join(f"{name}={value:g}" for name, value in point)
-            return f"at {where} its {variable.name} is {old[entry]}, and fn now gives {new[entry]}"
+            return f"at {where} its {variable.name} is {old[entry]}, but now it is {new[entry]}"
     return None
 
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,6 +9,7 @@ from jax import Array
 from jlc.numerics.arrays import divide
 from jlc.numerics.batching import pointwise
 from jlc.numerics.marks import mark
+from jlc.numerics.records import Record
 from jlc.problem.checks import Rule, numbers
 from jlc.problem.models import LearnedFeatures, Model
 from jlc.problem.tasks import Task
@@ -21,7 +21,7 @@ from jlc.theory.system import System, assemble
 _ENSEMBLE_SIZE = Rule("at least 1", lambda k: k >= 1)
 
 
-class Decomposition(eqx.Module):
+class Decomposition(Record):
     """The bias, and the variance due to each source of randomness. They sum to `excess_error`."""
 
     bias: Array

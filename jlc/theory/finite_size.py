@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,6 +9,7 @@ from jax import Array
 from jlc.numerics.arrays import divide, is_concrete
 from jlc.numerics.batching import pointwise
 from jlc.numerics.marks import mark
+from jlc.numerics.records import Record
 from jlc.problem.checks import counts
 from jlc.problem.models import LearnedFeatures, Model
 from jlc.problem.spectra import Isotropic
@@ -17,7 +17,7 @@ from jlc.problem.tasks import Task
 from jlc.theory.system import Status, System, assemble, sanitise
 
 
-class FiniteSize(eqx.Module):
+class FiniteSize(Record):
     """The means that `simulate` estimates."""
 
     excess_error: Array

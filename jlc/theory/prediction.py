@@ -4,13 +4,13 @@ import enum
 from dataclasses import replace
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.batching import CPU_BATCH, pointwise
 from jlc.numerics.marks import mark, saturate
+from jlc.numerics.records import Record
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.theory.errors import errors
@@ -29,7 +29,7 @@ class Phase(enum.IntEnum):
     OVERDETERMINED = 2
 
 
-class Prediction(eqx.Module):
+class Prediction(Record):
     """Errors in the limit of large sizes, with the solution behind them."""
 
     excess_error: Array
