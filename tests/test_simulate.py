@@ -176,12 +176,21 @@ def test_ill_conditioning_is_handled_or_reported():
     assert_allclose(result.excess_error, [*expected[:2], np.nan], rtol=1e-2)
 
 
-def test_float32_fits_ignore_the_rows_of_longer_prefixes():
-    task, sizes = jlc.Task(200, jlc.PowerLaw(4)), np.array([100, 300])
-    features, labels, *rest = first_trial(task, jlc.Linear(), sizes)
+@pytest.mark.parametrize(
+    ("task", "model"),
+    [
+        pytest.param(jlc.Task(200, jlc.PowerLaw(4)), jlc.Linear(), id="steep, with rows held out"),
+        pytest.param(
+            jlc.Task(60, noise_variance=0.1), jlc.RandomFeatures([jlc.Layer(60, depth=4)], 1e-3), id="square layers"
+        ),
+    ],
+)
+def test_hard_float32_fits(task, model):
+    sizes = np.array([100, 300])
+    features, labels, *rest = first_trial(task, model, sizes)
     with jax.enable_x64(False), warnings.catch_warnings(action="ignore"):
-        result = jlc.simulate(KEY, task, jlc.Linear(), sizes, trials=1)
-    assert_allclose(result.excess_error[0], svd_fit(features[:100], labels[:100], *rest, 0)[0], rtol=1e-2)
+        result = jlc.simulate(KEY, task, model, sizes, trials=1)
+    assert_allclose(result.excess_error[0], svd_fit(features[:100], labels[:100], *rest, model.ridge)[0], rtol=1e-2)
 
 
 @pytest.mark.parametrize(

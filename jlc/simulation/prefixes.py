@@ -74,6 +74,10 @@ def _remove_rows(problem: Draw, ridge: Array, sizes: Array, layout: Layout) -> F
     change, lost, inverse = _absorb(covariance, rows, residuals, longest - sizes, 1.0, -1)
     # The trace of the Gram matrix's inverse, once it is scaled to a unit diagonal.
     condition = jnp.where(white[0, 0] > 0, matmul(white**2, jnp.diagonal(gram)).sum(), jnp.inf)
+    if layout.full_rank:
+        # The narrow factor came from a square, and may have lost the weak directions that a ridge shrinks.
+        cancellation = (problem.mixing**2).sum(1) / jnp.diagonal(mixing) ** 2
+        condition += jnp.where((ridge > 0) & ~unused, cancellation, 0).sum()
     return Fits(full_fit + change, ridge * (jnp.trace(covariance) + lost), condition * (1 + inverse / layout.rank))
 
 
