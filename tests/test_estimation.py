@@ -99,6 +99,11 @@ def test_numeric_targets_from_a_data_frame(dtype):
         assert jlc.measure(KEY, frame[list("abc")], target, jlc.Linear(1), 20).test_error == pytest.approx(expected)
 
 
+def test_masked_entries_are_refused():
+    with pytest.raises(ValueError, match="masked"):
+        jlc.Task.from_data(np.ma.masked_equal(np.eye(12), 1), np.arange(12))
+
+
 def test_numbers_as_text_are_classes_with_a_warning():
     X = np.random.default_rng(0).normal(size=(60, 3))
     with pytest.warns(UserWarning, match="taken as 20 classes"):

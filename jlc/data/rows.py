@@ -33,6 +33,8 @@ def checked_rows(X: Any, y: Any) -> Rows:
         raise TypeError("X and y cannot be traced: estimate the task outside jit, grad or vmap, and pass it in")
     if hasattr(X, "toarray"):
         raise TypeError("X must be a dense array or a data frame, got a sparse matrix: pass X.toarray()")
+    if np.ma.is_masked(X) or np.ma.is_masked(y):
+        raise ValueError("X and y must have no masked entries: drop those rows or fill them in")
     if np.ndim(X) != 2 or np.shape(X)[1] == 0:
         raise ValueError(f"X must have a row for each sample and at least one column, got shape {np.shape(X)}")
     if np.ndim(y) not in (1, 2) or len(y) != len(X) or 0 in np.shape(y)[1:]:
