@@ -5,13 +5,14 @@ So the range of log s is cut into cells, and each weight moves onto its cell's C
 points by interpolation: linear in the weights, and differentiable in the values.
 """
 
+import itertools
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlc.numerics.arrays import Numbers, is_concrete, matmul, namespace, on_host
+from jlc.numerics.arrays import Numbers, is_concrete, matmul, on_host
 
 _ORDER = 24
 _CELL_WIDTH = 3.5
@@ -19,22 +20,25 @@ _CELL_WIDTH = 3.5
 _TRACED_CELLS = 24
 _WIDEST_TRACED_CELL = 4.6
 """Good to about 1e-11, over 48 decades in all."""
-_BLOCK = 4096
+_BLOCK = 8192
 
 _POINTS = np.polynomial.chebyshev.chebpts1(_ORDER)
 
 
-def _basis(x: Numbers) -> tuple[list[Numbers], list[Numbers]]:
+def _basis(x: Numbers) -> tuple[Numbers, Numbers]:
     """T₀ … T₅ and T₀, T₆, T₁₂, T₁₈. Their products span degree 23, at a third of the cost of 24 recurrences."""
+    fine = _chebyshev(x, 7)
+    return fine[:6], _chebyshev(fine[6], _ORDER // 6)
 
-    def chebyshev(argument: Numbers, count: int) -> list[Numbers]:
-        rows, twice = [namespace(argument).ones_like(argument), argument], 2 * argument
-        while len(rows) < count:
-            rows.append(twice * rows[-1] - rows[-2])
-        return rows
 
-    *fine, sixth = chebyshev(x, 7)
-    return fine, chebyshev(sixth, _ORDER // 6)
+def _chebyshev(x: Numbers, count: int) -> Numbers:
+    """The first polynomials at `x`, one in each row."""
+    if isinstance(x, np.ndarray):
+        return np.polynomial.chebyshev.chebvander(x, count - 1).T
+    rows = [jnp.ones_like(x), x]
+    while len(rows) < count:
+        rows.append(2 * x * rows[-1] - rows[-2])
+    return jnp.stack(rows)
 
 
 _MOMENTS_TO_WEIGHTS = np.linalg.inv(np.einsum("fn,cn->ncf", *_basis(_POINTS)).reshape(_ORDER, _ORDER))
@@ -62,19 +66,26 @@ def _compress_concrete(values: np.ndarray, weights: np.ndarray, cells: int) -> t
     width = max(logs.max() - low, 1) / cells
     position = (logs - low) / width
     cell = np.minimum(position.astype(np.int16), cells - 1)
-    occupied = np.flatnonzero(np.bincount(cell))
-    moments = np.zeros((len(weights), cells, _ORDER))
+    x = 2 * (position - cell) - 1
+    if len(_runs(cell)) > cells:
+        order = np.argsort(cell, kind="stable")
+        cell, x, weights = cell.take(order), x.take(order), weights.take(order, axis=1)
+    moments, occupied = np.zeros((len(weights), cells, _ORDER)), np.zeros(cells, bool)
     for first in range(0, values.size, _BLOCK):
-        block = first + np.argsort(cell[first : first + _BLOCK], kind="stable")
-        members = cell.take(block)
-        fine, coarse = map(np.array, _basis(2 * (position.take(block) - members) - 1))
-        weighted = (weights.take(block, axis=1)[:, None] * coarse).reshape(-1, block.size)
-        edges = np.searchsorted(members, np.arange(cells + 1))
-        for index in np.flatnonzero(np.diff(edges)):
-            run = slice(edges[index], edges[index + 1])
-            moments[:, index] += (weighted[:, run] @ fine[:, run].T).reshape(-1, _ORDER)
-    nodes = np.exp(low + width * (occupied[:, None] + (_POINTS + 1) / 2))
+        block = slice(first, first + _BLOCK)
+        fine, coarse = _basis(x[block])
+        weighted = (weights[:, None, block] * coarse).reshape(-1, coarse.shape[1])
+        for start, stop in itertools.pairwise([*_runs(cell[block]), coarse.shape[1]]):
+            index = cell[first + start]
+            occupied[index] = True
+            moments[:, index] += (weighted[:, start:stop] @ fine[:, start:stop].T).reshape(-1, _ORDER)
+    nodes = np.exp(low + width * (np.flatnonzero(occupied)[:, None] + (_POINTS + 1) / 2))
     return nodes.ravel(), (moments[:, occupied] @ _MOMENTS_TO_WEIGHTS).reshape(len(weights), -1)
+
+
+def _runs(labels: np.ndarray) -> np.ndarray:
+    """Where each run of equal labels starts."""
+    return np.append(0, np.flatnonzero(labels[1:] != labels[:-1]) + 1)
 
 
 @jax.jit(static_argnums=2)
@@ -84,7 +95,7 @@ def _compress_traced(values: Numbers, weights: Numbers, cells: int) -> tuple[Num
     width = jax.lax.stop_gradient(jnp.maximum(logs.max() - low, 1) / cells)
     position = (logs - low) / width
     cell = jnp.minimum(position.astype(jnp.int32), cells - 1)
-    fine, coarse = (jnp.stack(rows, axis=1) for rows in _basis(2 * (position - cell) - 1))
+    fine, coarse = (rows.T for rows in _basis(2 * (position - cell) - 1))
     terms = weights.T[:, :, None, None] * coarse[:, None, :, None] * fine[:, None, None, :]
     moments = jax.ops.segment_sum(terms, cell, cells).reshape(cells, len(weights), _ORDER).swapaxes(0, 1)
     nodes = jnp.exp(low + width * (np.arange(cells)[:, None] + (_POINTS + 1) / 2))
