@@ -107,8 +107,9 @@ def test_gradient_in_a_whole_long_task():
 
 
 @pytest.mark.parametrize("decay", [1.5, 9])
-def test_compression_and_tables_match_full_sums(decay):
-    j = np.random.default_rng(0).permutation(np.arange(1.0, 30_001))
+@pytest.mark.parametrize("order", [np.sort, np.flip, lambda j: np.random.default_rng(0).permutation(j)])
+def test_compression_and_tables_match_full_sums(decay, order):
+    j = order(np.arange(1.0, 30_001))
     task, sizes = jlc.Task.from_kernel(j**-decay, j**-2, 0.1).compress(), np.geomspace(0.01, 1e7, 12)
     assert task.spectrum.quadrature()[0].size < 700
     expected = [kernel_error(j**-decay, j**-2, p, 1e-9, 0.1) for p in sizes]
