@@ -24,8 +24,10 @@ def run() -> Iterator[Row]:
     for dim, trials in (100, 400), (500, 40):
         for ridge in 1e-3, 0:
             yield from _against_numpy(dim, ridge, trials)
-    few, many = (peak_memory("simulation", "experiment", 500, 1e-3, trials) for trials in (20, 1000))
-    yield Row("Peak memory of 1,000 trials, dim 500", "20 trials", many, few, "MB")
+    # In float32 the fits near the peak need an SVD each, and 1,000 trials would take ten minutes.
+    most = 1000 if jax.config.jax_enable_x64 else 100
+    few, many = (peak_memory("simulation", "experiment", 500, 1e-3, trials) for trials in (20, most))
+    yield Row(f"Peak memory of {most:,} trials, dim 500", "20 trials", many, few, "MB")
 
 
 def _against_numpy(dim: int, ridge: float, trials: int) -> Iterator[Row]:

@@ -88,8 +88,8 @@ class Empirical(Spectrum):
         if multiplicities is not None:
             multiplicities = number_list("multiplicities", multiplicities, NON_NEGATIVE, self.values.size)
         self.multiplicities = multiplicities
-        values, weights = self.quadrature()
-        if is_concrete(values, weights) and not ((values > 0) & (weights > 0)).any():
+        repeats = 1 if multiplicities is None else multiplicities
+        if is_concrete(self.values, repeats) and not ((self.values > 0) & (repeats > 0)).any():
             raise ValueError("values must include a positive eigenvalue with a positive multiplicity")
 
     @staticmethod
