@@ -1,5 +1,6 @@
 """Settings for the tests, and for the examples in docstrings."""
 
+import gc
 import os
 
 # Tests spend their time compiling, not running. Subprocesses inherit these.
@@ -14,6 +15,8 @@ import pytest
 import jlc
 
 jax.config.update("jax_enable_x64", True)
+# Tracing leaves millions of objects in JAX's caches, and the collector would walk them again and again.
+gc.set_threshold(100_000, 50, 100)
 
 
 @pytest.fixture(autouse=True)

@@ -3,10 +3,13 @@
 A spectrum is ("list", values, weights) or ("power", decay, scale). A layer is (size, spectrum, depth).
 """
 
+import functools
+
 import mpmath as mp
 
 mp.mp.dps = 60
 FLAT = ("list", [1], [1])
+hypergeometric = functools.cache(mp.hyp2f1)  # bisections revisit the same points
 
 
 def bracket(function, low, high):
@@ -18,17 +21,18 @@ def bracket(function, low, high):
     return mp.findroot(function, (low, high), solver="anderson", tol=1e-100, maxsteps=60, verify=False)
 
 
-def means(spectrum, kappa, teacher=None):
-    """E[w²s/(s+κ)] and E[w²s²/(s+κ)²]."""
+def mean(spectrum, kappa, power, teacher=None):
+    """E[w²(s/(s+κ))^power]."""
     kind, first, second = spectrum
     if kind == "power":
-        b, z = 1 / mp.mpf(first), -kappa / second
-        return mp.hyp2f1(1, b, 1 + b, z), mp.hyp2f1(2, b, 1 + b, z)
-    terms = [
-        (w * mp.mpf(t) ** 2, s / (s + kappa))
-        for s, w, t in zip(first, second, teacher or [1] * len(first), strict=True)
-    ]
-    return tuple(mp.fsum(w * x**power for w, x in terms) / mp.fsum(second) for power in (1, 2))
+        b = 1 / mp.mpf(first)
+        return hypergeometric(power, b, 1 + b, -kappa / second)
+    terms = zip(first, second, teacher or [1] * len(first), strict=True)
+    return mp.fsum(w * mp.mpf(t) ** 2 * (s / (s + kappa)) ** power for s, w, t in terms) / mp.fsum(second)
+
+
+def means(spectrum, kappa, teacher=None):
+    return mean(spectrum, kappa, 1, teacher), mean(spectrum, kappa, 2, teacher)
 
 
 def rank(spectrum):
@@ -39,7 +43,7 @@ def rank(spectrum):
 def solve_kappa(spectrum, df):
     if spectrum[0] == "list" and len(spectrum[1]) == 1:
         return spectrum[1][0] * (1 / df - 1)
-    return mp.exp(bracket(lambda x: mp.log(df / means(spectrum, mp.exp(x))[0]), -128, 128))
+    return mp.exp(bracket(lambda x: mp.log(df / mean(spectrum, mp.exp(x), 1)), -128, 128))
 
 
 def fixed(p, dim, spectrum, layers=(), ridge=0, noise=0, prior=1, teacher=None):

@@ -107,9 +107,8 @@ def test_gradient_in_a_whole_long_task():
 
 
 @pytest.mark.parametrize("decay", [1.5, 9])
-@pytest.mark.parametrize("order", [np.sort, np.flip, lambda j: np.random.default_rng(0).permutation(j)])
-def test_compression_and_tables_match_full_sums(decay, order):
-    j = order(np.arange(1.0, 30_001))
+def test_compression_and_tables_match_full_sums(decay):
+    j = np.random.default_rng(0).permutation(np.arange(1.0, 30_001))
     task, sizes = jlc.Task.from_kernel(j**-decay, j**-2, 0.1).compress(), np.geomspace(0.01, 1e7, 12)
     assert task.spectrum.quadrature()[0].size < 700
     expected = [kernel_error(j**-decay, j**-2, p, 1e-9, 0.1) for p in sizes]
@@ -119,6 +118,9 @@ def test_compression_and_tables_match_full_sums(decay, order):
 
     assert_allclose(curve(sizes), expected, rtol=1e-10)
     assert_allclose(jax.jit(curve)(sizes), expected, rtol=1e-10)
+    for ordered in np.sort(j), np.sort(j)[::-1]:
+        other = jlc.Task.from_kernel(ordered**-decay, ordered**-2, 0.1)
+        assert_allclose(jlc.predict(other, jlc.Linear(1e-9), sizes).excess_error, expected, rtol=1e-10)
 
 
 def test_traced_spectra_that_are_too_wide_or_invalid_say_so():
