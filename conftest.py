@@ -28,3 +28,8 @@ def _example_names(doctest_namespace):
 def float32():
     with jax.enable_x64(False):
         yield
+
+
+def pytest_sessionfinish():
+    """Spare pytest's last collections, which can outlast the time that a worker is given to exit."""
+    gc.freeze()
