@@ -70,8 +70,9 @@ def _targets(y: Any) -> np.ndarray:
     for row, value in enumerate(values.flat):
         if not isinstance(value, str | bytes) and str(value) in ("None", "nan", "<NA>", "NaT"):
             raise ValueError(f"y must have no missing labels, got {value} at y[{row}]: drop that row")
-    classes = one_hot(values.astype(str))
-    if is_text and classes.shape[1] > 10 and all(map(_NUMERAL.fullmatch, np.unique(values.astype(str)))):
+    labels = values.astype(str)
+    classes = one_hot(labels)
+    if is_text and classes.shape[1] > 10 and all(map(_NUMERAL.fullmatch, np.unique(labels))):
         warnings.warn(
             f"y holds numbers as text, so they are taken as {classes.shape[1]} classes: "
             "convert them to floats to predict their values",

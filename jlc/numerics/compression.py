@@ -73,19 +73,19 @@ def _compress_concrete(values: np.ndarray, weights: np.ndarray, cells: int) -> t
     position = (logs - low) / width
     cell = np.minimum(position.astype(np.int16), cells - 1)
     x = 2 * (position - cell) - 1
-    if len(_runs(cell)) > cells:
+    visited = cell[_runs(cell)]
+    if len(visited) > cells:
         order = np.argsort(cell, kind="stable")
         cell, x, weights = cell.take(order), x.take(order), weights.take(order, axis=1)
-    moments, occupied = np.zeros((len(weights), cells, _ORDER)), np.zeros(cells, bool)
+    moments = np.zeros((len(weights), cells, _ORDER))
     for first in range(0, values.size, _BLOCK):
         block = slice(first, first + _BLOCK)
         fine, coarse = _basis(x[block])
         weighted = (weights[:, None, block] * coarse).reshape(-1, coarse.shape[1])
         for start, stop in itertools.pairwise([*_runs(cell[block]), coarse.shape[1]]):
-            index = cell[first + start]
-            occupied[index] = True
-            moments[:, index] += (weighted[:, start:stop] @ fine[:, start:stop].T).reshape(-1, _ORDER)
-    nodes = np.exp(low + width * (np.flatnonzero(occupied)[:, None] + (_POINTS + 1) / 2))
+            moments[:, cell[first + start]] += (weighted[:, start:stop] @ fine[:, start:stop].T).reshape(-1, _ORDER)
+    occupied = np.flatnonzero(np.bincount(visited))
+    nodes = np.exp(low + width * (occupied[:, None] + (_POINTS + 1) / 2))
     return nodes.ravel(), (moments[:, occupied] @ _MOMENTS_TO_WEIGHTS).reshape(len(weights), -1)
 
 
