@@ -14,8 +14,8 @@ from jlc.theory.system import Status
 
 if TYPE_CHECKING:
     from jlc import approximations, plot
-    from jlc.data.forecasting import Forecast, forecast
-    from jlc.data.measurement import measure
+    from jlc.forecasting.forecasting import Forecast, forecast
+    from jlc.forecasting.measurement import measure
     from jlc.search.optimization import Optimum, optimize
     from jlc.search.samples import samples_needed
     from jlc.sweeps.sweep import sweep
@@ -52,11 +52,11 @@ __all__ = [
 
 # These need optax, pandas, xarray or Matplotlib, so they load on first use.
 _LAZY = {
-    "Forecast": "data.forecasting",
+    "Forecast": "forecasting.forecasting",
     "Optimum": "search.optimization",
     "approximations": "approximations",
-    "forecast": "data.forecasting",
-    "measure": "data.measurement",
+    "forecast": "forecasting.forecasting",
+    "measure": "forecasting.measurement",
     "optimize": "search.optimization",
     "plot": "plot",
     "samples_needed": "search.samples",

@@ -13,7 +13,6 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Numbers, divide, is_concrete, namespace, precision
-from jlc.numerics.batching import pointwise
 from jlc.numerics.marks import mark
 from jlc.numerics.pareto import Pareto
 from jlc.numerics.records import Record
@@ -21,6 +20,7 @@ from jlc.problem.checks import count
 from jlc.problem.models import Layer, LearnedFeatures, Model, RandomFeatures
 from jlc.problem.spectra import Isotropic, PowerLaw, Spectrum
 from jlc.problem.tasks import Task
+from jlc.runtime.batching import pointwise
 from jlc.theory.prediction import predict
 from jlc.theory.system import Status, System, assemble, sanitise
 

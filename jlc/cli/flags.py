@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import typer
 
-from jlc.cli.spectrum_files import read_spectrum
+from jlc.files.spectrum_files import read_spectrum
 from jlc.problem.models import Layer, LearnedFeatures, Linear, Model, RandomFeatures
 from jlc.problem.spectra import Empirical, Isotropic, PowerLaw
 from jlc.problem.tasks import Task

@@ -12,8 +12,8 @@ import typer
 
 from jlc.cli.flags import number_range
 from jlc.cli.reports import PICTURES, check_destination, picture, print_table
-from jlc.cli.table_cleaning import clean
-from jlc.cli.table_files import read_table
+from jlc.files.table_cleaning import clean
+from jlc.files.table_files import read_table
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, numbers
 from jlc.problem.models import Layer, Linear, Model, RandomFeatures
 
@@ -43,10 +43,10 @@ def forecast(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the report.")] = False,
 ) -> None:
     """Forecast the test error of ridge regression on more rows like those of a table."""
-    from jlc.data.estimation import estimate
-    from jlc.data.forecasting import SIZES, check, extrapolate
-    from jlc.data.planning import best_ridge, samples_for
-    from jlc.data.rows import checked_rows
+    from jlc.estimation.rows import checked_rows
+    from jlc.forecasting.estimation import estimate
+    from jlc.forecasting.forecasting import SIZES, check, extrapolate
+    from jlc.forecasting.planning import best_ridge, samples_for
 
     check_destination("--plot", plot, PICTURES, file if file.exists() else None)
     sizes = None if samples is None else numbers("--samples", number_range("--samples", samples, 8).round(), SIZES)

@@ -1,1 +1,1 @@
-"""Roots, spectral averages and batching. Nothing here knows about learning."""
+"""Roots, spectral averages and compression. Nothing here knows about learning."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import Numbers, matmul, precision
-from jlc.numerics.batching import batched_like
+from jlc.runtime.batching import batched_like
 
 MAX_STEPS = 300
 _FREE_STEPS = 8

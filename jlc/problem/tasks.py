@@ -90,6 +90,6 @@ class Task(Record):
     @staticmethod
     def from_data(X: Any, y: Any) -> "Task":
         """Estimate a task from rows `X` and their targets `y`. `ridge` is scikit-learn's `alpha`."""
-        from jlc.data.estimation import estimate_task
+        from jlc.forecasting.estimation import estimate_task
 
         return estimate_task(X, y)

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import is_concrete, on_host, precision
-from jlc.numerics.batching import pointwise
 from jlc.numerics.marks import mark
 from jlc.numerics.records import Record
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
+from jlc.runtime.batching import pointwise
 from jlc.search.choices import best_of, pinned, round_sizes, snap
 from jlc.search.descent import descend
 from jlc.search.landscape import Landscape

@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import precision
-from jlc.numerics.batching import pointwise
 from jlc.numerics.marks import mark
 from jlc.numerics.roots import implicit
 from jlc.problem.checks import NON_NEGATIVE, numbers
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
+from jlc.runtime.batching import pointwise
 from jlc.theory.fixed_point import threshold
 from jlc.theory.prediction import check_metric, predict_point
 from jlc.theory.system import System, assemble

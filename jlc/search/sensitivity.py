@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.batching import batched_like
 from jlc.numerics.roots import implicit_system
+from jlc.runtime.batching import batched_like
 from jlc.search.descent import Footing, footing
 from jlc.search.landscape import Landscape
 

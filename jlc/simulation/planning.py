@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
-from jlc.numerics.hardware import device_memory, require_memory
 from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, counts
 from jlc.problem.models import LearnedFeatures, Model, problem_shape
 from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
+from jlc.runtime.hardware import device_memory, require_memory
 from jlc.simulation.experiment import Layout, Setup
 from jlc.simulation.listing import list_teacher, list_variances
 from jlc.simulation.prefixes import largest_condition

@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host, precision
-from jlc.numerics.hardware import cpu_cores, device_memory, in_parallel
 from jlc.numerics.marks import mark
 from jlc.numerics.records import Record
 from jlc.problem.checks import count, random_key
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
+from jlc.runtime.hardware import cpu_cores, device_memory, in_parallel
 from jlc.simulation.drawing import draw
 from jlc.simulation.experiment import Layout, Setup
 from jlc.simulation.fitting import fit

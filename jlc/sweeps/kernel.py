@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jlc.numerics.batching import CPU_BATCH
-from jlc.numerics.hardware import cpu_cores
+from jlc.runtime.batching import CPU_BATCH
+from jlc.runtime.hardware import cpu_cores
 from jlc.sweeps.program import Program, largest_batched_array
 
 _CPU_LIMITS = (CPU_BATCH, 1 << 17, 1 << 21)

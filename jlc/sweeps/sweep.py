@@ -13,7 +13,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from jlc.numerics.hardware import host_memory, in_parallel, require_memory
+from jlc.runtime.hardware import host_memory, in_parallel, require_memory
 from jlc.sweeps import hosts
 from jlc.sweeps.checkpoints import Checkpoint
 from jlc.sweeps.grid import Grid

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import divide
-from jlc.numerics.batching import pointwise
 from jlc.numerics.marks import mark
 from jlc.numerics.records import Record
 from jlc.problem.checks import Rule, numbers
 from jlc.problem.models import LearnedFeatures, Model
 from jlc.problem.tasks import Task
+from jlc.runtime.batching import pointwise
 from jlc.theory.errors import terms
 from jlc.theory.fixed_point import solve
 from jlc.theory.prediction import conclude, finish, prepare

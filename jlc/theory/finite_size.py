@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import divide, is_concrete
-from jlc.numerics.batching import pointwise
 from jlc.numerics.marks import mark
 from jlc.numerics.records import Record
 from jlc.problem.checks import counts
 from jlc.problem.models import LearnedFeatures, Model
 from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
+from jlc.runtime.batching import pointwise
 from jlc.theory.system import Status, System, assemble, sanitise
 
 

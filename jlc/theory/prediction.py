@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.batching import CPU_BATCH, pointwise
 from jlc.numerics.marks import mark, saturate
 from jlc.numerics.records import Record
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
+from jlc.runtime.batching import CPU_BATCH, pointwise
 from jlc.theory.errors import errors
 from jlc.theory.fixed_point import Solution, solve
 from jlc.theory.learned import linear_model, prior_scale

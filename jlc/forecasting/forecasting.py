@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from scipy import special
 
-from jlc.data.estimation import Estimate, estimate
-from jlc.data.measurement import Measurement, measure_rows, model_at
-from jlc.data.rows import checked_rows
+from jlc.estimation.rows import checked_rows
+from jlc.forecasting.estimation import Estimate, estimate
+from jlc.forecasting.measurement import Measurement, measure_rows, model_at
 from jlc.numerics.arrays import is_concrete
 from jlc.numerics.records import Record
 from jlc.problem.checks import Rule, numbers, random_key

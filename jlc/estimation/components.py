@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jlc.numerics.hardware import host_memory, require_memory
+from jlc.runtime.hardware import host_memory, require_memory
 
 _BLOCK = 4096
 

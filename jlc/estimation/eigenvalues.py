@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from jlc.data.components import Components
+from jlc.estimation.components import Components
 
 NODES = 96
 """The most groups of eigenvalues that are told apart."""

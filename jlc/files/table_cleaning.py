@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jlc.cli.table_files import limit_numbers
-from jlc.cli.table_layout import Table
-from jlc.cli.table_numbers import Column, as_text, file_decimal_mark, read_column
-from jlc.data.rows import FEWEST_ROWS, one_hot
+from jlc.estimation.rows import FEWEST_ROWS, one_hot
+from jlc.files.table_files import limit_numbers
+from jlc.files.table_layout import Table
+from jlc.files.table_numbers import Column, as_text, file_decimal_mark, read_column
 
 MOST_CATEGORIES = 200
 LONGEST_SHORT_SIDE = 5000

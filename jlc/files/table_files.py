@@ -8,8 +8,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from jlc.cli.table_layout import Line, Table, find_table
-from jlc.cli.table_text import split_text
+from jlc.files.table_layout import Line, Table, find_table
+from jlc.files.table_text import split_text
 
 MOST_TEXT_BYTES = 100_000_000
 MOST_WORKBOOK_BYTES = 10_000_000

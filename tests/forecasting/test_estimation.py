@@ -7,9 +7,9 @@ import pytest
 from sklearn.datasets import load_digits
 
 import jlc
-from jlc.data.estimation import estimate
-from jlc.data.forecasting import extrapolate
-from jlc.data.rows import checked_rows
+from jlc.estimation.rows import checked_rows
+from jlc.forecasting.estimation import estimate
+from jlc.forecasting.forecasting import extrapolate
 
 KEY = jax.random.key(0)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jlc.cli.table_layout import Table, tidy
+from jlc.files.table_layout import Table, tidy
 
 _MISSING = re.compile(r"|n\.?/?a\.?|nan|nat|null|<na>|\\n|[-–—?.]+|#[a-z/0]+[!?]?", re.IGNORECASE)
 _QUANTITY = re.compile(

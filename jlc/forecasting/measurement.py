@@ -7,14 +7,14 @@ import jax
 import numpy as np
 from scipy import linalg
 
-from jlc.data.rows import Rows, checked_rows
+from jlc.estimation.rows import Rows, checked_rows
 from jlc.numerics.arrays import is_concrete
-from jlc.numerics.hardware import host_memory, require_memory
 from jlc.numerics.records import Record
 from jlc.problem.checks import count, counts, random_key
 from jlc.problem.models import Layer, LearnedFeatures, Model, problem_shape
 from jlc.problem.spectra import Isotropic, PowerLaw
 from jlc.problem.tasks import Task
+from jlc.runtime.hardware import host_memory, require_memory
 
 _MOST_TEST_ROWS = 10_000
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jlc.data.components import principal_components
-from jlc.data.eigenvalues import NODES, Groups, population_eigenvalues
-from jlc.data.power import infer_powers
-from jlc.data.rows import FEWEST_ROWS, Rows, checked_rows
+from jlc.estimation.components import principal_components
+from jlc.estimation.eigenvalues import NODES, Groups, population_eigenvalues
+from jlc.estimation.power import infer_powers
+from jlc.estimation.rows import FEWEST_ROWS, Rows, checked_rows
 from jlc.problem.tasks import Task
 
 

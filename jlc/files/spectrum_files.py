@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jlc.cli.text_arrays import read_text_array
+from jlc.files.text_arrays import read_text_array
 from jlc.problem.spectra import Empirical
 
 _SOLVER_NOISE = 1e-6

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jlc.cli.table_text import decode
+from jlc.files.table_text import decode
 
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 _DAMAGED = re.compile(r"\W*\d[\W\d]*[a-z]?[\W\d]*|n/?a|null|none|\W*|#.*", re.IGNORECASE)

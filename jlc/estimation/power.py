@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
-from jlc.data.components import Components
-from jlc.data.eigenvalues import Groups, overlaps
+from jlc.estimation.components import Components
+from jlc.estimation.eigenvalues import Groups, overlaps
 
 DRAWS = 256
 _BAYES_FACTOR = 30

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
 from sklearn.linear_model import Ridge
 
 import jlc
-from jlc.numerics.hardware import in_parallel
+from jlc.runtime.hardware import in_parallel
 from jlc.simulation.drawing import draw
 from jlc.simulation.planning import plan
 from jlc.simulation.trials import run_trials

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jlc.data.estimation import Estimate
-from jlc.data.forecasting import extrapolate
+from jlc.forecasting.estimation import Estimate
+from jlc.forecasting.forecasting import extrapolate
 from jlc.problem.models import Model
 
 _FARTHEST = 1e12

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jlc.cli.table_cleaning import clean
-from jlc.cli.table_files import read_table
+from jlc.files.table_cleaning import clean
+from jlc.files.table_files import read_table
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame(

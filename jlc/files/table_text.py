@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from jlc.cli.table_layout import Line
+from jlc.files.table_layout import Line
 
 
 def split_text(content: bytes) -> tuple[list[Line], str]:

@@ -1,1 +1,0 @@
-"""Real data: estimating a task from rows, forecasting from it, and measuring real fits."""

@@ -1,0 +1,1 @@
+"""From rows to plain arrays of eigenvalues, power and noise."""

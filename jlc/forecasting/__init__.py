@@ -1,0 +1,1 @@
+"""What more rows would give: forecasts, their intervals, and real fits."""

@@ -1,0 +1,1 @@
+"""Batching, padding and compiling; devices, memory and progress."""
