@@ -30,6 +30,20 @@ def float32():
         yield
 
 
+@pytest.fixture
+def compilations():
+    """A list that gains an entry each time XLA compiles."""
+    events = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
 def pytest_sessionfinish():
     """Spare pytest's last collections, which can outlast the time that a worker is given to exit."""
     gc.freeze()

@@ -20,19 +20,6 @@ def linear(n_samples, noise):
     return jlc.predict(jlc.Task(dim=100, noise_variance=noise), jlc.Linear(), n_samples)
 
 
-@pytest.fixture
-def compilations():
-    events = []
-
-    def listen(event, duration, **_):
-        if event.endswith("backend_compile_duration"):
-            events.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield events
-    jax.monitoring.unregister_event_duration_listener(listen)
-
-
 @given(st.lists(st.integers(1, 5), min_size=1, max_size=4), st.data())
 def test_any_range_of_a_grid_is_in_row_major_order(shape, data):
     axes = {f"a{i}": np.arange(n) + 10.0 * i for i, n in enumerate(shape)}
