@@ -3,22 +3,23 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jlc.problem.models import Layer, LearnedFeatures, Linear, RandomFeatures
-from jlc.problem.spectra import Empirical, Isotropic, PowerLaw, Spectrum
-from jlc.problem.tasks import Task
-from jlc.simulation.trials import Simulation, simulate
-from jlc.theory.decomposition import Decomposition, decompose
-from jlc.theory.finite_size import finite_size
-from jlc.theory.prediction import Phase, Prediction, predict
-from jlc.theory.system import Status
-
 if TYPE_CHECKING:
     from jlc import approximations, plot
     from jlc.forecasting.forecasting import Forecast, forecast
     from jlc.forecasting.measurement import measure
+    from jlc.problem.models import Layer, LearnedFeatures, Linear, Model, RandomFeatures
+    from jlc.problem.spectra import Empirical, Isotropic, PowerLaw, Spectrum
+    from jlc.problem.tasks import Task
     from jlc.search.optimization import Optimum, optimize
     from jlc.search.samples import samples_needed
+    from jlc.simulation.trials import Simulation, simulate
     from jlc.sweeps.sweep import sweep
+    from jlc.theory.decomposition import Decomposition, decompose
+    from jlc.theory.finite_size import finite_size
+    from jlc.theory.prediction import Phase, Prediction, predict
+    from jlc.theory.system import Status
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Decomposition",
@@ -28,6 +29,7 @@ __all__ = [
     "Layer",
     "LearnedFeatures",
     "Linear",
+    "Model",
     "Optimum",
     "Phase",
     "PowerLaw",
@@ -50,26 +52,34 @@ __all__ = [
     "sweep",
 ]
 
-# These need optax, pandas, xarray or Matplotlib, so they load on first use.
-_LAZY = {
-    "Forecast": "forecasting.forecasting",
-    "Optimum": "search.optimization",
-    "approximations": "approximations",
-    "forecast": "forecasting.forecasting",
-    "measure": "forecasting.measurement",
-    "optimize": "search.optimization",
-    "plot": "plot",
-    "samples_needed": "search.samples",
-    "sweep": "sweeps.sweep",
+# Each name loads its module on first use, so that a program waits only for the libraries that it needs.
+_MODULES = {
+    "approximations": ["approximations"],
+    "forecasting.forecasting": ["Forecast", "forecast"],
+    "forecasting.measurement": ["measure"],
+    "forecasting.pilot": ["Pilot"],
+    "plot": ["plot"],
+    "problem.models": ["Layer", "LearnedFeatures", "Linear", "Model", "RandomFeatures"],
+    "problem.spectra": ["Empirical", "Isotropic", "PowerLaw", "Spectrum"],
+    "problem.tasks": ["Task"],
+    "search.optimization": ["Optimum", "optimize"],
+    "search.samples": ["samples_needed"],
+    "simulation.trials": ["Simulation", "simulate"],
+    "sweeps.sweep": ["sweep"],
+    "theory.decomposition": ["Decomposition", "decompose"],
+    "theory.finite_size": ["finite_size"],
+    "theory.prediction": ["Phase", "Prediction", "predict"],
+    "theory.system": ["Status"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'jlc' has no attribute {name!r}")
-    module = importlib.import_module(f"jlc.{_LAZY[name]}")
-    return module if _LAZY[name] == name else getattr(module, name)
+    for home, names in _MODULES.items():
+        if name in names:
+            module = importlib.import_module(f"jlc.{home}")
+            return globals().setdefault(name, module if home == name else getattr(module, name))
+    raise AttributeError(f"module 'jlc' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

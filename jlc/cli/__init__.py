@@ -1,1 +1,1 @@
-"""The commands, and reading users' files."""
+"""The commands. They import JAX only once they run, so that help and mistakes are answered at once."""

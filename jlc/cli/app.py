@@ -1,85 +1,104 @@
-"""The `jlc` command: its subcommands, JAX's settings, and errors as one line."""
+"""The `jlc` command: its subcommands, and errors as one line."""
 
-import contextlib
-import importlib.metadata
-import os
+import functools
+import gc
+import re
 import sys
+import traceback
 import warnings
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-import jax
 import typer
 
+import jlc
 from jlc.cli.curve import curve
 from jlc.cli.figures import figures
 from jlc.cli.forecast import forecast
 from jlc.cli.optimize import optimize
 from jlc.cli.phase import phase
+from jlc.cli.startup import discard_damaged_code, keep_compiled_code, start_jax
+from jlc.cli.waiting import spinner
+
+_BAD_INPUT, _BAD_FLAGS, _INTERNAL_ERROR = 1, 2, 70
+
+
+def _with_jax(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**flags: Any) -> None:
+        with spinner():
+            start_jax(distributed=flags.get("distributed", False))
+            command(**flags)
+
+    return run
+
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for command in (curve, optimize, phase, forecast, figures):
-    app.command()(command)
+    app.command()(_with_jax(command))
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        installed = next(iter(importlib.metadata.distributions(name="jlc")), None)
-        print(f"jlc {installed.version if installed else '(not installed)'}, JAX {jax.__version__}")
+        from importlib.metadata import version
+
+        print(f"jlc {jlc.__version__}, JAX {version('jax')}")
         raise typer.Exit
 
 
 @app.callback()
 def _jlc(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
 ) -> None:
     """Learning curves of linear, random-feature and deep Bayesian linear models."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command in float64, and return its exit status. Without `arguments`, it is the process's own."""
-    jax.config.update("jax_enable_x64", True)
-    if arguments is None:
-        arguments = sys.argv[1:]
-        _keep_compiled_code()
+    """Run a command, and return its exit status. Without `arguments`, it is the process's own."""
+    if arguments is not None:
+        return _run(arguments)
+    keep_compiled_code()
+    # Importing and tracing make many objects that last. The collector would walk them often, and again at exit.
+    gc.set_threshold(500_000)
+    status = _run(sys.argv[1:])
+    gc.freeze()
+    return status
+
+
+def _run(arguments: Sequence[str]) -> int:
+    # --debug may stand anywhere, since it is added to the end of a command that has just failed.
+    others = [argument for argument in arguments if argument != "--debug"]
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return app(list(arguments) or ["--help"], prog_name="jlc", standalone_mode=False) or 0
-    except typer.TyperException as error:
-        return _fail(_usage(error), 2)
-    except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error, 1)
-    except (ValueError, TypeError) as error:
-        return _fail(error, 1)
-    except MemoryError as error:
-        return _fail(f"out of memory: choose smaller sizes. {error}", 1)
+            return app(others or ["--help"], prog_name="jlc", standalone_mode=False) or 0
+    except Exception as error:
+        if "--debug" in arguments:
+            traceback.print_exc()
+        message, status = _explain(error)
+        print("error:", *message.split(), file=sys.stderr)
+        return status
 
 
-def _keep_compiled_code() -> None:
-    """Let a second run skip compilation. JAX's own variables move the cache or switch it off."""
-    # JAX's default keeps only programs that took a second to compile, and ours are many and small.
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
-    with contextlib.suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jlc"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
+def _explain(error: Any) -> tuple[str, int]:
+    # Typer's errors derive from Click's in some releases and from its own in others. All have this method.
+    if hasattr(error, "format_message"):
+        context = getattr(error, "ctx", None)
+        message = error.format_message().replace("Value error, ", "")
+        return f"{message} (see {context.command_path if context else 'jlc'} --help)", _BAD_FLAGS
+    # XLA's errors are told apart only by their text, which goes on for many lines.
+    if isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
+        cause = str(error).partition("\n")[0].removeprefix("RESOURCE_EXHAUSTED: ")
+        return f"out of memory: choose smaller sizes. {cause:.200}", _BAD_INPUT
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}", _BAD_INPUT
+    if isinstance(error, OSError | ValueError):
+        return str(error), _BAD_INPUT
+    cause = f"{type(error).__name__}: {error!s:.300}"
+    return f"internal error in jlc, not in your input ({cause}). Add --debug for its traceback", _INTERNAL_ERROR
 
 
-def _usage(error: Any) -> str:
-    context = getattr(error, "ctx", None)
-    message = error.format_message().replace("Value error, ", "")
-    return f"{message} (see {context.command_path if context else 'jlc'} --help)"
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print("warning:", *str(message).split(), file=sys.stderr)
-
-
-def _fail(message: object, status: int) -> int:
-    print("error:", *str(message).split(), file=sys.stderr)
-    return status
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if not discard_damaged_code(str(message)):
+        print("warning:", *str(message).split(), file=sys.stderr)

@@ -3,19 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 import numpy as np
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
-from jlc.cli.flags import Metric, Problem, number_range, with_problem
-from jlc.cli.reports import PICTURES, check_destination, picture, print_table, save_columns, show, warn_unsolved
-from jlc.problem.models import LearnedFeatures, Model
-from jlc.problem.spectra import Empirical, PowerLaw
-from jlc.problem.tasks import Task
-from jlc.simulation.trials import Simulation, run_trials
-from jlc.theory.prediction import METRICS, Phase, predict
+import jlc
+from jlc.cli.flags import METRICS, Metric, Problem, number_range, with_problem
+from jlc.cli.reports import PICTURES, picture, print_table, show, warn_unsolved
+from jlc.files.writing import check_destination, save_columns
 
 _ROWS = 24
 _LINE_POINTS = 600
@@ -39,6 +33,8 @@ def curve(
     plot: Annotated[Path | None, typer.Option(help="Save a picture, as .png, .pdf or .svg.")] = None,
 ) -> None:
     """Predict a learning curve, and optionally check it by simulation."""
+    import jax
+
     check_destination("--output", output, (".csv", ".json"), problem.spectrum)
     check_destination("--plot", plot, PICTURES, problem.spectrum)
     task, model = problem.build()
@@ -52,11 +48,11 @@ def curve(
     # One call serves the table and the plot's smooth line, so that it compiles once.
     line = (np.geomspace if logarithmic else np.linspace)(sizes.min(), sizes.max(), _LINE_POINTS)
     everywhere = np.concatenate([sizes, line])
-    prediction = jax.device_get(predict(task, model, everywhere))
+    prediction = jax.device_get(jlc.predict(task, model, everywhere))
     warn_unsolved(prediction.status[: sizes.size])
     columns: dict[str, Any] = {"n_samples": sizes}
     columns |= {name: getattr(prediction, name)[: sizes.size] for name in METRICS}
-    columns["phase"] = [Phase(phase).name.lower() for phase in prediction.phase[: sizes.size]]
+    columns["phase"] = [jlc.Phase(phase).name.lower() for phase in prediction.phase[: sizes.size]]
     if simulate:
         simulation = jax.device_get(_simulate(task, model, sizes, simulate, seed))
         columns |= {f"simulated_{name}": values for name, values in vars(simulation).items()}
@@ -71,14 +67,20 @@ def curve(
             _draw(ax, everywhere, getattr(prediction, metric), columns, metric, simulate, logarithmic)
 
 
-def _default_sizes(task: Task, model: Model) -> np.ndarray:
-    fixed = () if isinstance(model, LearnedFeatures) else model.layers
+def _default_sizes(task: "jlc.Task", model: "jlc.Model") -> np.ndarray:
+    fixed = () if isinstance(model, jlc.LearnedFeatures) else model.layers
     least = float(min([task.dim, *(layer.width for layer in fixed if layer.depth > 0)]))
     sizes = 3 * least * np.arange(1, _ROWS + 1) / _ROWS
     return np.rint(sizes) if sizes[0] >= 1 else sizes
 
 
-def _simulate(task: Task, model: Model, sizes: np.ndarray, trials: int, seed: int) -> Simulation:
+def _simulate(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, trials: int, seed: int) -> "jlc.Simulation":
+    import jax
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from jlc.simulation.trials import run_trials
+
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task(f"Simulating {trials} trials", total=1)
@@ -86,14 +88,16 @@ def _simulate(task: Task, model: Model, sizes: np.ndarray, trials: int, seed: in
         return run_trials(key, task, model, sizes, trials, advance=lambda share: progress.advance(bar, share))
 
 
-def _describe(task: Task, model: Model) -> str:
+def _describe(task: "jlc.Task", model: "jlc.Model") -> str:
     name, data = "Linear model", "Isotropic data"
     if model.layers:
         widths = (show(layer.width) + f"×{show(layer.depth)}" * bool(layer.depth != 1) for layer in model.layers)
-        name = f"{'Learned' if isinstance(model, LearnedFeatures) else 'Random'} features of width {', '.join(widths)}"
-    if isinstance(task.spectrum, PowerLaw):
+        name = (
+            f"{'Learned' if isinstance(model, jlc.LearnedFeatures) else 'Random'} features of width {', '.join(widths)}"
+        )
+    if isinstance(task.spectrum, jlc.PowerLaw):
         data = f"Power law of decay {show(task.spectrum.decay)}"
-    if isinstance(task.spectrum, Empirical):
+    if isinstance(task.spectrum, jlc.Empirical):
         data = f"{task.spectrum.values.size} eigenvalues ({np.count_nonzero(task.spectrum.values)} nonzero)"
     return (
         f"{name}, ridge {show(model.ridge)}\n{data}, dim {show(task.dim)}, noise variance {show(task.noise_variance)}"

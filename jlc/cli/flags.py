@@ -6,17 +6,15 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 import typer
 
-from jlc.files.spectrum_files import read_spectrum
-from jlc.problem.models import Layer, LearnedFeatures, Linear, Model, RandomFeatures
-from jlc.problem.spectra import Empirical, Isotropic, PowerLaw
-from jlc.problem.tasks import Task
+import jlc
 
 Metric = Literal["excess_error", "gibbs_error", "test_error", "train_error"]
+METRICS: tuple[str, ...] = get_args(Metric)
 
 
 def _flag(panel: str, description: str, **settings: Any) -> Any:
@@ -46,33 +44,37 @@ class Problem:
         return [number("--width", part) for text in self.width or [] for part in _split("--width", text)]
 
     @functools.cached_property
-    def listed(self) -> Empirical | None:
-        return None if self.spectrum is None else read_spectrum(self.spectrum)
+    def listed(self) -> "jlc.Empirical | None":
+        if self.spectrum is None:
+            return None
+        from jlc.files.spectrum_files import read_spectrum
 
-    def build(self, **changes: Any) -> tuple[Task, Model]:
+        return read_spectrum(self.spectrum)
+
+    def build(self, **changes: Any) -> "tuple[jlc.Task, jlc.Model]":
         """The task and the model. `changes` replace flags, and `width2` is the second layer's width."""
         values = {name: getattr(self, name) for name in self.__dataclass_fields__} | {"width": None} | changes
         return self._task(values), self._model(values)
 
-    def _task(self, values: dict[str, Any]) -> Task:
+    def _task(self, values: dict[str, Any]) -> "jlc.Task":
         if self.spectrum is not None and values["decay"] is not None:
             raise ValueError("--spectrum and a decay both set the eigenvalues: give one of them")
         spectrum = self.listed or _spectrum(values["decay"])
         size = 100 if self.listed is None else self.listed.values.size
-        return Task(_or(values["dim"], size), spectrum, noise_variance=values["noise_variance"])
+        return jlc.Task(_or(values["dim"], size), spectrum, noise_variance=values["noise_variance"])
 
-    def _model(self, values: dict[str, Any]) -> Model:
+    def _model(self, values: dict[str, Any]) -> "jlc.Model":
         shared = values["width"]
         widths = self.widths if shared is None else [shared] * max(1, len(self.widths))
         widths = [values.get(f"width{index}", width) for index, width in enumerate(widths, 1)]
         if not widths:
             if self.model in ("random", "learned") or values["depth"] is not None or values["layer_decay"] is not None:
                 raise ValueError("hidden layers need a width: add --width, such as --width 200")
-            return Linear(values["ridge"], values["prior_variance"])
+            return jlc.Linear(values["ridge"], values["prior_variance"])
         if self.model == "linear":
             raise ValueError("--model linear has no hidden layers, so no width: choose random or learned")
-        layers = tuple(Layer(width, _spectrum(values["layer_decay"]), _or(values["depth"], 1)) for width in widths)
-        kind = LearnedFeatures if self.model == "learned" else RandomFeatures
+        layers = tuple(jlc.Layer(width, _spectrum(values["layer_decay"]), _or(values["depth"], 1)) for width in widths)
+        kind = jlc.LearnedFeatures if self.model == "learned" else jlc.RandomFeatures
         return kind(layers, values["ridge"], values["prior_variance"])
 
     def assignment(self, text: str, allowed: tuple[str, ...]) -> tuple[str, str]:
@@ -133,8 +135,8 @@ def _split(name: str, text: str) -> list[str]:
     return text.split(",")
 
 
-def _spectrum(decay: Any) -> Isotropic | PowerLaw:
-    return Isotropic() if decay is None else PowerLaw(decay)
+def _spectrum(decay: Any) -> "jlc.Spectrum":
+    return jlc.Isotropic() if decay is None else jlc.PowerLaw(decay)
 
 
 def _or(value: Any, default: float) -> Any:

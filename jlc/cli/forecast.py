@@ -1,21 +1,17 @@
 """`jlc forecast`: what more rows of a user's own table would give."""
 
-import json
 import sys
 import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 import numpy as np
 import typer
 
+import jlc
 from jlc.cli.flags import number_range
-from jlc.cli.reports import PICTURES, check_destination, picture, print_table
-from jlc.files.table_cleaning import clean
-from jlc.files.table_files import read_table
-from jlc.problem.checks import NON_NEGATIVE, POSITIVE, numbers
-from jlc.problem.models import Layer, Linear, Model, RandomFeatures
+from jlc.cli.reports import PICTURES, picture, print_table
+from jlc.files.writing import check_destination, to_json
 
 
 def forecast(
@@ -43,10 +39,14 @@ def forecast(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the report.")] = False,
 ) -> None:
     """Forecast the test error of ridge regression on more rows like those of a table."""
+    import jax
+
     from jlc.estimation.rows import checked_rows
+    from jlc.files.datasets import read_dataset
     from jlc.forecasting.estimation import estimate
     from jlc.forecasting.forecasting import SIZES, check, extrapolate
     from jlc.forecasting.planning import best_ridge, samples_for
+    from jlc.problem.checks import NON_NEGATIVE, POSITIVE, numbers
 
     check_destination("--plot", plot, PICTURES, file if file.exists() else None)
     sizes = None if samples is None else numbers("--samples", number_range("--samples", samples, 8).round(), SIZES)
@@ -54,13 +54,13 @@ def forecast(
         numbers("--wanted-error", wanted_error, POSITIVE)
     if ridge is not None:
         numbers("--ridge", ridge, NON_NEGATIVE)
-    data = clean(read_table(file, target or []), target or [], drop or [], classes=classes, standardize=standardize)
+    data = read_dataset(file, target or [], drop=drop or [], classes=classes, standardize=standardize)
     fitted = estimate(checked_rows(data.X, data.y))
     if sizes is None:
         sizes = len(fitted.rows.X) * np.array([1, 2, 5, 10])
 
-    def with_ridge(ridge: Any) -> Model:
-        return Linear(ridge) if width is None else RandomFeatures((Layer(width),), ridge, 1)
+    def with_ridge(ridge: Any) -> "jlc.Model":
+        return jlc.Linear(ridge) if width is None else jlc.RandomFeatures((jlc.Layer(width),), ridge, 1)
 
     origin = "as given"
     if ridge is None:
@@ -88,8 +88,7 @@ def forecast(
         result["samples_needed"] = samples_for(fitted, model, wanted_error)
 
     if as_json:
-        # JSON has no number for a pole, so it is spelled as in the other commands' files.
-        print(json.dumps(json.loads(json.dumps(result), parse_constant=str), indent=1))
+        print(to_json(result))
     else:
         _report(result, f"{file.name}: predicting {data.target}", origin, wanted_error)
     if plot:

@@ -5,12 +5,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+import jlc
 from jlc.cli.flags import Metric, Problem, number, with_problem
-from jlc.cli.reports import check_destination, print_table, save_columns, show
-from jlc.problem.checks import POSITIVE, numbers
-from jlc.problem.models import Model
-from jlc.theory.prediction import predict
-from jlc.theory.system import Status
+from jlc.cli.reports import print_table, show
+from jlc.files.writing import check_destination, save_columns
 
 _LIMITS = {
     "width": ("as narrow as allowed", "as wide as allowed"),
@@ -42,7 +40,7 @@ def optimize(
     output: Annotated[Path | None, typer.Option(help="Save the result, as .csv or .json.")] = None,
 ) -> None:
     """Find the widths, depths, ridge or prior with the least error, starting from the model given."""
-    from jlc.search import optimization
+    from jlc.problem.checks import POSITIVE, numbers
 
     check_destination("--output", output, (".csv", ".json"), problem.spectrum)
     task, model = problem.build()
@@ -52,13 +50,11 @@ def optimize(
     if samples is None and "n_samples" not in box:
         raise ValueError("give the number of samples: either --samples, or a range such as --over samples=10:300")
     samples = float(numbers("--samples", box["n_samples"][0] if samples is None else samples, POSITIVE))
-    best = optimization.optimize(
-        task, model, samples, over=box, metric=metric, cost=cost, budget=budget, integer=integer
-    )
-    if best.status != Status.OK:
-        raise ValueError(f"the search failed with status {Status(int(best.status)).name}: try narrower ranges")
+    best = jlc.optimize(task, model, samples, over=box, metric=metric, cost=cost, budget=budget, integer=integer)
+    if best.status != jlc.Status.OK:
+        raise ValueError(f"the search failed with status {jlc.Status(int(best.status)).name}: try narrower ranges")
 
-    start = _numbers(model, samples) | {metric: float(getattr(predict(task, model, samples), metric))}
+    start = _numbers(model, samples) | {metric: float(getattr(jlc.predict(task, model, samples), metric))}
     found = _numbers(best.model, best.n_samples) | {metric: float(best.value)}
     notes = dict.fromkeys(start, "")
     for name, sides in best.at_bound.items():
@@ -90,7 +86,7 @@ def _read_box(problem: Problem, over: list[str]) -> dict[str, Any]:
     return {"n_samples" if name == "samples" else name: bounds for name, bounds in ranges.items()}
 
 
-def _numbers(model: Model, samples: Any) -> dict[str, float]:
+def _numbers(model: "jlc.Model", samples: Any) -> dict[str, float]:
     values = {}
     for index, layer in enumerate(model.layers, 1):
         values |= {f"width{index}": layer.width, f"depth{index}": layer.depth}

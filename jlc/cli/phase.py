@@ -3,19 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 import numpy as np
 import typer
 
-from jlc.cli.flags import Metric, Problem, number_range, with_problem
-from jlc.cli.reports import PICTURES, check_destination, picture, replacing, save_columns, show, warn_unsolved
-from jlc.problem.checks import POSITIVE, numbers
-from jlc.problem.tasks import Task
-from jlc.theory.prediction import METRICS, Phase, predict
+import jlc
+from jlc.cli.flags import METRICS, Metric, Problem, number_range, with_problem
+from jlc.cli.reports import PICTURES, picture, show, warn_unsolved
+from jlc.files.writing import check_destination, replacing, save_columns
 
 _NAMES = ("samples", "dim", "decay", "noise_variance", "width", "depth", "layer_decay", "ridge", "prior_variance")
 _POINTS = 200
-_PHASES = np.array([member.name.lower() for member in Phase])
 
 
 @with_problem
@@ -31,10 +28,10 @@ def phase(
     distributed: Annotated[bool, typer.Option("--distributed", help="Share the work among a cluster's hosts.")] = False,
 ) -> None:
     """Map the error and its phases over two parameters: samples, or any number of the task or model."""
-    from jlc.sweeps.sweep import sweep
+    import jax
 
-    if distributed:
-        _join_cluster()
+    from jlc.problem.checks import POSITIVE, numbers
+
     if output is None and plot is None:
         raise ValueError("the diagram needs somewhere to go: add --plot FILE.png, --output FILE.nc, or both")
     check_destination("--output", output, (".nc", ".csv"), problem.spectrum)
@@ -47,11 +44,11 @@ def phase(
 
     def point(**values: Any) -> dict[str, Any]:
         task, model = problem.build(**values)
-        task = Task(task.dim, listed or task.spectrum, noise_variance=task.noise_variance)
-        prediction = predict(task, model, values.get("samples", samples))
+        task = jlc.Task(task.dim, listed or task.spectrum, noise_variance=task.noise_variance)
+        prediction = jlc.predict(task, model, values.get("samples", samples))
         return {name: getattr(prediction, name) for name in (*METRICS, "phase", "status")}
 
-    data = sweep(point, axes, checkpoint=checkpoint)
+    data = jlc.sweep(point, axes, checkpoint=checkpoint)
     if jax.process_index() != 0:
         return
     warn_unsolved(data["status"])
@@ -68,13 +65,6 @@ def phase(
             phase_diagram(across, up, values, phase=phases, label=label, xlabel=xlabel, ylabel=ylabel, ax=ax)
 
 
-def _join_cluster() -> None:
-    try:
-        jax.distributed.initialize()
-    except (ValueError, RuntimeError) as error:
-        raise ValueError(f"--distributed could not join a cluster, such as a Slurm job or a TPU pod: {error}") from None
-
-
 def _read_axes(problem: Problem, x: str, y: str, samples: float | None) -> dict[str, np.ndarray]:
     axes = {}
     for text in (x, y):
@@ -89,10 +79,14 @@ def _read_axes(problem: Problem, x: str, y: str, samples: float | None) -> dict[
     return axes
 
 
+def _phase_names() -> np.ndarray:
+    return np.array([member.name.lower() for member in jlc.Phase])
+
+
 def _summary(data: Any, metric: str) -> str:
     errors = data[metric]
-    shares = np.bincount(data["phase"].values.ravel(), minlength=len(Phase)) / errors.size
-    phases = ", ".join(f"{share:.0%} {name}" for name, share in zip(_PHASES, shares, strict=True) if share)
+    shares = np.bincount(data["phase"].values.ravel(), minlength=len(jlc.Phase)) / errors.size
+    phases = ", ".join(f"{share:.0%} {name}" for name, share in zip(_phase_names(), shares, strict=True) if share)
     least = errors[errors.fillna(np.inf).argmin(...)]
     where = ", ".join(f"{name} {show(least[name].item())}" for name in errors.dims)
     return f"{errors.size:,} points: {phases}\nleast {metric} {show(least.item())}, at {where}".replace("_", " ")
@@ -101,8 +95,11 @@ def _summary(data: Any, metric: str) -> str:
 def _save(path: Path, data: Any) -> None:
     if path.suffix.lower() == ".csv":
         table = data.to_dataframe().reset_index()
-        save_columns(path, dict(table.items()) | {"phase": _PHASES[table["phase"]]})
+        save_columns(path, dict(table.items()) | {"phase": _phase_names()[table["phase"]]})
         return
-    data["phase"].attrs = {"flag_values": np.arange(len(Phase), dtype=np.int32), "flag_meanings": " ".join(_PHASES)}
+    data["phase"].attrs = {
+        "flag_values": np.arange(len(jlc.Phase), dtype=np.int32),
+        "flag_meanings": " ".join(_phase_names()),
+    }
     with replacing(path) as draft:
         data.to_netcdf(draft, engine="scipy")

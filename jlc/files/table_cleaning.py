@@ -29,6 +29,8 @@ class Dataset(NamedTuple):
     y: np.ndarray
     target: str
     notes: list[str]
+    names: list[str]
+    classes: bool
 
 
 def clean(table: Table, targets: list[str], dropped: list[str], *, classes: bool, standardize: bool) -> Dataset:
@@ -41,6 +43,7 @@ def clean(table: Table, targets: list[str], dropped: list[str], *, classes: bool
     y, kept = _targets(table, chosen, mark, classes, notes)
 
     features: list[np.ndarray] = []
+    names: list[str] = []
     done: dict[str, list[str]] = defaultdict(list)
     for index, name in enumerate(table.names):
         label = repr(name) if name else f"unnamed column {index + 1}"
@@ -60,10 +63,12 @@ def clean(table: Table, targets: list[str], dropped: list[str], *, classes: bool
             labels = _merge_spellings(name, column.values, notes)
             levels = sorted(set(labels) - {""})
             features += [labels == level for level in levels]
+            names += [f"{name}={level}" for level in levels]
             done["Encoded one-hot"].append(
                 f"{label} ({len(levels)} categories{f', {gaps.sum()} missing' * gaps.any().item()})"
             )
         else:
+            names.append(name)
             features.append(np.where(gaps, column.values[~gaps].mean(), column.values))
             if gaps.any():
                 done["Filled missing cells with the column's mean"].append(f"{label} ({gaps.sum()})")
@@ -83,7 +88,8 @@ def clean(table: Table, targets: list[str], dropped: list[str], *, classes: bool
         X /= np.ptp(X, axis=0)
         X /= np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
         notes.append("Standardised each column to variance 1.")
-    return Dataset(X, y, _listed([table.names[index] for index in chosen], str), notes)
+    classes = len(chosen) == 1 and y.shape[1] > 1
+    return Dataset(X, y, _listed([table.names[index] for index in chosen], str), notes, names, classes)
 
 
 def _targets(
