@@ -1,0 +1,136 @@
+"""What every command shares: a light start, JAX's settings, signs of life and errors."""
+
+import io
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import pytest
+
+import jlc
+from jlc.cli import startup, waiting
+from jlc.cli.app import main
+
+ROOT = Path(__file__).parents[2]
+
+
+def loaded(*commands):
+    program = f"import sys; from jlc.cli.app import main; [main(c.split()) for c in {commands}]; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", program], text=True, cwd=ROOT).splitlines()[-1].split())
+
+
+def test_help_the_version_and_mistyped_flags_need_no_jax():
+    modules = loaded("--help", "forecast --help", "--version", "curve --ridg 1")
+    assert "typer" in modules
+    assert not modules & {"jax", "scipy", "pandas", "matplotlib"}
+
+
+@pytest.mark.slow
+def test_a_curve_loads_no_other_feature():
+    modules = loaded("curve --samples 5")
+    assert "jax" in modules
+    assert not modules & {"pandas", "matplotlib", "xarray", "optax", "jlc.simulation", "jlc.search", "jlc.sweeps"}
+
+
+@pytest.fixture
+def fail(monkeypatch, capsys):
+    def fail(error, *flags):
+        def predict(*_):
+            raise error
+
+        monkeypatch.setattr(jlc, "predict", predict)
+        return main(["curve", *flags]), capsys.readouterr().err
+
+    return fail
+
+
+def test_an_internal_error_says_so_and_has_a_traceback_on_request(fail):
+    status, line = fail(TypeError("bad operand"))
+    assert (status, line.count("\n")) == (70, 1)
+    assert "internal error" in line and "TypeError: bad operand" in line and "--debug" in line
+    assert ", in predict\n" in fail(TypeError("bad operand"), "--debug")[1]
+
+
+def test_full_device_memory_is_one_line(fail):
+    error = jax.errors.JaxRuntimeError(
+        "RESOURCE_EXHAUSTED: Out of memory while allocating 9 GiB.\nBuffer 1:\nBuffer 2:"
+    )
+    assert fail(error) == (1, "error: out of memory: choose smaller sizes. Out of memory while allocating 9 GiB.\n")
+
+
+def test_usage_errors_need_not_derive_from_typers_class(fail):
+    class ClickException(Exception):
+        def format_message(self):
+            return "No such option"
+
+    assert fail(ClickException()) == (2, "error: No such option (see jlc --help)\n")
+
+
+@pytest.mark.parametrize(("backend", "settings"), [("tpu", []), ("gpu", [("jax_enable_x64", True)])])
+def test_the_cluster_is_joined_first_and_a_tpu_keeps_its_precision(monkeypatch, backend, settings):
+    calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda: calls.append("cluster"))
+    monkeypatch.setattr(jax, "default_backend", lambda: calls.append("backend") or backend)
+    monkeypatch.setattr(jax.config, "update", lambda *setting: calls.append(setting))
+    main(["phase", "samples=1:9", "width=1:9", "--distributed"])
+    assert calls == ["cluster", "backend", *settings]
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_wait_shows_on_a_terminal_and_leaves_no_trace(monkeypatch, is_terminal):
+    screen = io.StringIO()
+    screen.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stdout", screen)
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setattr(waiting, "_QUIET_SECONDS", 0)
+    with waiting.spinner():
+        deadline = time.monotonic() + (30 if is_terminal else 0.25)
+        while not screen.getvalue() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        sys.stdout.write("result\n")
+    assert ("Working" in screen.getvalue()) == is_terminal
+    assert [line.split("\r")[-1] for line in screen.getvalue().split("\n")] == ["result", ""]
+
+
+@pytest.mark.slow
+def test_the_cache_is_bounded_and_mends_itself(tmp_path):
+    program = """
+import os, warnings
+from jlc.cli import app, startup
+startup.CACHE_BYTES = 20_000
+startup.keep_compiled_code()
+warnings.showwarning = app._show_warning
+import jax
+folder = startup._cache_folder()
+def entries():
+    return {path.name: path.stat().st_size for path in folder.glob("*-cache")}
+def run(power):
+    jax.clear_caches()
+    jax.jit(lambda x: x**power)(2.0)
+
+(folder / "without-a-time-of-use-cache").write_bytes(b"old")
+run(2), run(2)
+((name, size),) = entries().items()
+os.truncate(folder / name, size // 2)
+run(2)
+assert entries()[name] > 0.9 * size
+for power in range(3, 3 + 2 * startup.CACHE_BYTES // size):
+    run(power)
+assert startup.CACHE_BYTES / 2 < sum(entries().values()) <= startup.CACHE_BYTES
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_only_the_damaged_program_leaves_a_cache_of_the_users(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
+    for name in ("jit_f-1-cache", "jit_g-1-cache"):
+        (tmp_path / name).touch()
+    assert startup.discard_damaged_code("Error reading persistent compilation cache entry for 'jit_f': error")
+    assert not startup.discard_damaged_code("Error writing persistent compilation cache entry for 'jit_g': full")
+    assert [path.name for path in tmp_path.iterdir()] == ["jit_g-1-cache"]
