@@ -2,11 +2,14 @@
 
 import gc
 import os
+from importlib.util import find_spec
 
 # Tests spend their time compiling, not running. Subprocesses inherit these.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
+# Each process would otherwise take most of a GPU's memory, and leave none for other workers and subprocesses.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 import numpy as np
@@ -17,6 +20,9 @@ import jlc
 jax.config.update("jax_enable_x64", True)
 # Tracing leaves millions of objects in JAX's caches, and the collector would walk them again and again.
 gc.set_threshold(100_000, 50, 100)
+
+_OPTIONAL = ("h5netcdf", "hypothesis", "mpmath", "openpyxl", "pyarrow", "sklearn")
+_MISSING = [package for package in _OPTIONAL if find_spec(package) is None]
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +48,23 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield events
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def _skipped_if_a_package_is_missing(report):
+    for package in _MISSING:
+        if report.failed and f"No module named '{package}'" in report.longreprtext:
+            report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"needs {package}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _skipped_if_a_package_is_missing((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _skipped_if_a_package_is_missing((yield))
 
 
 def pytest_sessionfinish():

@@ -5,7 +5,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
 from matplotlib.patheffects import AbstractPathEffect, withStroke
 
 from jlc.plot.axes import flat, floats, given_or_new, label_axes, literal, name_of
@@ -14,8 +14,8 @@ from jlc.theory.prediction import Phase
 
 def phase_diagram(
     x: Any,
-    y: Any,
-    values: Any,
+    y: Any = None,
+    values: Any = None,
     *,
     phase: Any = None,
     label: str | None = None,
@@ -30,7 +30,8 @@ def phase_diagram(
     An axis whose values are spaced geometrically is logarithmic.
 
     Args:
-        x: The horizontal positions, in order.
+        x: The horizontal positions, in order. Or, alone, a sweep's variable over two axes: as in
+            xarray's plots the first is vertical, and `.T` swaps them.
         y: The vertical positions, in order.
         values: A row for each `y` and a column for each `x`, as broadcasting `x` with `y[:, None]` gives.
             When all three come from xarray, the dimensions may be in either order.
@@ -41,6 +42,11 @@ def phase_diagram(
         ax: The axes to draw on; by default new ones.
         style: Passed to `pcolormesh`, such as `norm` to share a scale between panels.
     """
+    if y is None and values is None:
+        x, y, values, phase = _from_sweep(x, phase)
+    elif y is None or values is None:
+        raise TypeError("phase_diagram takes x, y and values, or else a sweep's variable alone")
+    flags = getattr(values, "attrs", {})
     names = name_of(x, "samples"), name_of(y, "width")
     label = name_of(values, "error") if label is None else literal(label)
     values, phase = _oriented(values, x, y), _oriented(phase, x, y)
@@ -55,17 +61,40 @@ def phase_diagram(
         ax.set_yscale("log")
     style = {"cmap": mpl.colormaps["viridis"].with_extremes(bad="0.75"), "rasterized": True, **style}
     if not {"norm", "vmin", "vmax"} & style.keys():
-        style["norm"] = _colour_scale(values)
+        style["norm"] = _flag_scale(flags["flag_values"]) if "flag_values" in flags else _colour_scale(values)
     # Matplotlib would leave a pole blank, and a zero too on a logarithmic scale.
     drawable = np.clip(values, 1e-30 if isinstance(style.get("norm"), LogNorm) else -1e30, 1e30)
     mesh = ax.pcolormesh(_cell_edges(x), _cell_edges(y), drawable, **style)
     under, over = bool((values < mesh.norm.vmin).any()), bool((values > mesh.norm.vmax).any())
     extend = ("neither", "min", "max", "both")[under + 2 * over]
-    ax.figure.colorbar(mesh, ax=ax, label=label, extend=extend)
+    bar = ax.figure.colorbar(mesh, ax=ax, label=label, extend=extend)
+    if {"flag_values", "flag_meanings"} <= flags.keys():
+        meanings = [literal(meaning.replace("_", " ")) for meaning in flags["flag_meanings"].split()]
+        bar.set_ticks(flags["flag_values"], labels=meanings)
+        bar.minorticks_off()
     if phase is not None:
         _outline_phases(ax, x, y, np.where(np.isnan(values), np.nan, phase))
     label_axes(ax, xlabel, ylabel, *names)
     return ax
+
+
+def _from_sweep(variable: Any, phase: Any) -> tuple[Any, Any, Any, Any]:
+    """x, y, values and phase. An axis of one value is dropped, and the others may have come in any order."""
+    if not hasattr(variable, "variable"):
+        raise TypeError(
+            "phase_diagram takes x, y and values, or else one variable of a sweep, such as "
+            f"result.excess_error, got {type(variable).__name__} alone"
+        )
+    variable = variable.squeeze()
+    if variable.ndim != 2:
+        raise ValueError(f"a diagram needs two axes, got {dict(variable.sizes)}: choose among more with .sel or .isel")
+    if phase is not None:
+        # A plain array is laid out as the variable was given.
+        phase = phase.squeeze() if hasattr(phase, "variable") else variable.copy(data=np.squeeze(phase))
+        phase = phase.sortby(list(variable.dims))
+    variable = variable.sortby(list(variable.dims))
+    up, across = variable.dims
+    return variable[across], variable[up], variable, phase
 
 
 def _oriented(values: Any, x: Any, y: Any) -> Any:
@@ -102,6 +131,11 @@ def _cell_edges(centres: np.ndarray) -> np.ndarray:
     left, right = centres[:-1], centres[1:]
     between = np.sqrt(left * right) if _is_geometric(centres) else (left + right) / 2
     return np.concatenate([centres[:1], between, centres[-1:]])
+
+
+def _flag_scale(flags: np.ndarray) -> Normalize:
+    """A colour for each."""
+    return BoundaryNorm(np.append(flags, np.max(flags) + 1) - 0.5, mpl.rcParams["image.lut"])
 
 
 def _colour_scale(values: np.ndarray) -> Normalize:

@@ -33,6 +33,12 @@ class Computation:
     jaxpr: ClosedJaxpr = field(compare=False, repr=False)
     """Takes the constants, then the leaves of the arguments."""
 
+    def input_types(self) -> tuple[list[Any], tuple[Any, ...]]:
+        """The constants and the arguments, with a `ShapeDtypeStruct` for each array."""
+        types = [_type(aval) for aval in self.jaxpr.in_avals]
+        split = len(types) - self.arguments.num_leaves
+        return types[:split], self.arguments.unflatten(types[split:])
+
 
 class Program(eqx.Module):
     """A traced function. Its leaves are the arrays that it closes over; concrete scalars are part of its code."""
@@ -48,8 +54,7 @@ class Program(eqx.Module):
 
     def result_types(self) -> Any:
         """The result, with a `ShapeDtypeStruct` for each array."""
-        avals = self.computation.jaxpr.out_avals
-        return self.computation.results.unflatten(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals)  # pyright: ignore
+        return self.computation.results.unflatten(map(_type, self.computation.jaxpr.out_avals))
 
 
 def trace(fn: Callable[..., Any], *examples: Any) -> Program:
@@ -64,6 +69,10 @@ def trace(fn: Callable[..., Any], *examples: Any) -> Program:
     detached = jax.make_jaxpr(lambda *inputs: _replay(closed.jaxpr, jax.tree.leaves(inputs)))(closed.consts, examples)
     computation = Computation(_key(closed.jaxpr), jax.tree.structure(examples), jax.tree.structure(result), detached)
     return Program(list(closed.consts), computation)
+
+
+def _type(aval: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
 
 
 def _replay(jaxpr: Jaxpr, inputs: list[jax.Array]) -> list[jax.Array]:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,10 @@ def read_archive(path: Path) -> dict[str, np.ndarray] | None:
     """The arrays, or `None` if the file is damaged. A zip file has a checksum for each member."""
     content = io.BytesIO(path.read_bytes())
     try:
+        # NumPy reads only as far as an array's header says, and a checksum is compared only at the member's end.
+        if zipfile.ZipFile(content).testzip() is not None:
+            return None
+        content.seek(0)
         with np.load(content, allow_pickle=False) as archive:
             arrays = dict(archive)
         version = int(arrays.pop("format_version"))

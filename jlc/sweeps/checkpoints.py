@@ -1,10 +1,14 @@
 """A folder with a sweep's identity and its finished chunks. docs/sweeps.md gives the format."""
 
+import contextlib
+import os
 import re
 import uuid
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
+import filelock
 import numpy as np
 
 from jlc.sweeps.archives import UNFINISHED, read_archive, write_archive
@@ -13,6 +17,7 @@ from jlc.sweeps.identity import Evaluate, difference, identify
 from jlc.sweeps.labels import Variable
 
 _MANIFEST = "manifest.npz"
+_LOCK = "sweep.lock"
 _CHUNK = re.compile(r"chunk-(\d+)-(\d+)\.npz")
 
 
@@ -25,11 +30,31 @@ class Checkpoint:
         self._results = {f"variable:{v.name}": result for v, result in zip(variables, results, strict=True)}
         self._run = uuid.uuid4().hex
 
-    def restore(self, grid: Grid, evaluate: Evaluate, probes: int) -> list[tuple[int, int]]:
-        """Start a checkpoint, or load this sweep's. Returns the finished ranges."""
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Make the folder, and keep other sweeps out of it. The system frees the lock of a process that dies."""
         if self._folder.exists() and not self._folder.is_dir():
             raise ValueError(f"checkpoint must name a folder, but {self._folder} is a file")
         self._folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(self._folder, os.W_OK):
+            # A finished checkpoint can still be read, and this sweep can spoil nothing.
+            yield
+            return
+        try:
+            held = filelock.FileLock(self._folder / _LOCK, blocking=False).acquire()
+        except filelock.Timeout:
+            raise ValueError(
+                f"another sweep is using the checkpoint in {self._folder}: wait for it to end, or name another folder"
+            ) from None
+        with held:
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):
+                    (self._folder / _LOCK).unlink()
+
+    def restore(self, grid: Grid, evaluate: Evaluate, probes: int) -> list[tuple[int, int]]:
+        """Start a checkpoint, or load this sweep's. Returns the finished ranges."""
         matches = {path: _CHUNK.fullmatch(path.name) for path in self._folder.iterdir()}
         chunks = {(int(match[1]), int(match[2])): path for path, match in matches.items() if match}
         manifest = self._folder / _MANIFEST

@@ -21,33 +21,16 @@ class Grid:
         self.axes = {name: _axis(name, values) for name, values in axes.items()}
         self.shape = tuple(values.size for values in self.axes.values())
         self.size = math.prod(self.shape)
-        self._values = [values.astype(jax.dtypes.canonicalize_dtype(values.dtype)) for values in self.axes.values()]
+        self.values = [values.astype(jax.dtypes.canonicalize_dtype(values.dtype)) for values in self.axes.values()]
+        """The axes in the precision that `fn` sees."""
 
-    def point(self) -> dict[str, jax.ShapeDtypeStruct]:
+    def point(self) -> list[jax.ShapeDtypeStruct]:
         """The types of the arguments at one point."""
-        return {name: jax.ShapeDtypeStruct((), v.dtype) for name, v in zip(self.axes, self._values, strict=True)}
+        return [jax.ShapeDtypeStruct((), values.dtype) for values in self.values]
 
     def at(self, points: np.ndarray) -> list[np.ndarray]:
         """Each axis's value at these points."""
-        return [values[i] for values, i in zip(self._values, np.unravel_index(points, self.shape), strict=True)]
-
-    def between(self, start: int, stop: int) -> list[np.ndarray]:
-        """`at(arange(start, stop))`, by repetition, which costs far less than a division for each point."""
-        columns, stride = [], self.size
-        for values in self._values:
-            stride //= values.size
-            first, last = start // stride, (stop - 1) // stride
-            runs = _cycle(values, first % values.size, last - first + 1)
-            if stride > 1:
-                runs = runs.repeat(np.diff(np.clip(np.arange(first, last + 2) * stride, start, stop)))
-            columns.append(runs)
-        return columns
-
-
-def _cycle(values: np.ndarray, first: int, length: int) -> np.ndarray:
-    head = values[first : first + length]
-    laps, rest = divmod(length - head.size, values.size)
-    return np.concatenate([head, np.tile(values, laps), values[:rest]])
+        return [values[i] for values, i in zip(self.values, np.unravel_index(points, self.shape), strict=True)]
 
 
 def _axis(name: str, values: Any) -> np.ndarray:

@@ -1,98 +1,117 @@
-"""One compiled loop that evaluates a program at any number of points, on every local device."""
+"""One compiled loop that evaluates a program at any run of a grid's points, on every local device."""
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jlc.runtime.batching import CPU_BATCH
-from jlc.runtime.hardware import cpu_cores
-from jlc.sweeps.program import Program, largest_batched_array
+from jlc.runtime.programs import Program
+from jlc.sweeps import sizing
+from jlc.sweeps.grid import Grid
 
-_CPU_LIMITS = (CPU_BATCH, 1 << 17, 1 << 21)
-_ACCELERATOR_LIMITS = (1 << 18, 1 << 24, 1 << 26)
-"""For one device: points in a batch, entries in a batch's largest array, and bytes returned by a call."""
-_CPU_VECTORISED_ENTRIES = 2048
-"""Larger points fill a CPU's vector units alone, and batched factorisations of them can deadlock."""
-_MOST_BATCHES = 32
-_BY_DEVICE = PartitionSpec(None, "devices")
+MOST_KERNELS = 12
+"""Kept compiled, beside the programs of `compiling`, whose options would make a warm sweep a sixth slower."""
+_SHORTEST_AXIS = 1 << 14
+"""Axes are padded to this length, or to a higher power of two, so that their lengths seldom compile again."""
 
 
 class Kernel:
-    """Runs vectorised batches in a loop whose length is an argument, so any count shares the code."""
+    """Holds the axes on the devices, so that a call uploads only where it starts and how far it goes."""
 
-    def __init__(self, program: Program, operands: list[Any], points: int) -> None:
-        """`points` is this host's share of the grid. A small share gets small batches."""
+    def __init__(self, program: Program, grid: Grid) -> None:
         devices = jax.local_devices()
-        self.threads = max(1, cpu_cores() // len(devices))
-        on_cpu = devices[0].platform == "cpu"
-        most_points, most_entries, most_bytes = _CPU_LIMITS if on_cpu else _ACCELERATOR_LIMITS
-        # Powers of eight, so that most grids share a batch size.
-        batch = min(most_points, 8 ** ((max(1, points // (self.threads * len(devices))).bit_length() - 1) // 3))
-        if batch > 1:
-            entries = _entries_per_point(program)
-            batch = min(batch, 1 << (max(1, most_entries // entries).bit_length() - 1))
-            if on_cpu and entries > _CPU_VECTORISED_ENTRIES:
-                batch = 1
-        _, arguments, outputs = program.types()
-        point_bytes = sum(aval.size * aval.dtype.itemsize for aval in outputs)
-        batches = min(_MOST_BATCHES, max(1, most_bytes // (batch * max(point_bytes, 1))))
-
-        self.batch = batch
-        self.stride = len(devices) * batch
+        choose = sizing.for_cpu if devices[0].platform == "cpu" else sizing.for_accelerator
+        self.sizes = choose(program, math.ceil(grid.size / jax.process_count()), len(devices))
+        self.stride = len(devices) * self.sizes.batch
         """Points in one turn of the loop."""
-        self.capacity = batches * self.stride
+        self.capacity = self.sizes.batches * self.stride
         """The most points in one call."""
+
         mesh = Mesh(np.array(devices), ("devices",))
-        self._shape = (batches, len(devices), batch)
-        self._operands = jax.device_put(operands, NamedSharding(mesh, PartitionSpec()))
-        self._loop = _loop(program, mesh, batch)
+        self._grid = grid
+        self._everywhere = NamedSharding(mesh, PartitionSpec())
+        self._program = jax.device_put(program, self._everywhere)
+        self._axes = self._upload(grid.values)
+        self._loop = _loop(mesh, self.sizes, (program.computation, *map(len, self._axes)))
         # Compile now, before threads race to do so.
-        self._run([np.zeros(self.capacity, aval.dtype) for aval in arguments], 0)
+        self._loop(self._program, self._axes, self._cursor(0, 0, zipped=False))
 
-    def __call__(self, columns: list[np.ndarray]) -> list[np.ndarray]:
-        """The results at up to `capacity` points, given each argument's value at each."""
-        count = len(columns[0])
-        if count < self.capacity:
-            columns = [np.concatenate([column, np.full(self.capacity - count, column[-1])]) for column in columns]
-        results = self._run(columns, math.ceil(count / self.stride))
-        return [np.asarray(result).reshape(self.capacity, *result.shape[3:])[:count] for result in results]
+    def between(self, start: int, stop: int) -> list[np.ndarray]:
+        """The results at up to `capacity` consecutive points."""
+        return self._run(self._axes, start, stop - start, zipped=False)
 
-    def _run(self, columns: list[np.ndarray], turns: int) -> list[jax.Array]:
-        return self._loop(self._operands, [column.reshape(self._shape) for column in columns], np.int32(turns))
+    def at(self, points: np.ndarray) -> list[np.ndarray]:
+        """The results at scattered points."""
+        pieces = np.array_split(points, math.ceil(points.size / min(self.capacity, _SHORTEST_AXIS)))
+        parts = [self._run(self._upload(self._grid.at(piece)), 0, piece.size, zipped=True) for piece in pieces]
+        return [np.concatenate(columns) for columns in zip(*parts, strict=True)]
+
+    def _run(self, axes: list[Array], start: int, count: int, *, zipped: bool) -> list[np.ndarray]:
+        results = jax.device_get(self._loop(self._program, axes, self._cursor(start, count, zipped=zipped)))
+        return [result.reshape(self.capacity, *result.shape[3:])[:count] for result in results]
+
+    def _cursor(self, start: int, count: int, *, zipped: bool) -> np.ndarray:
+        """The start is an index into each axis, since the number of a point may not fit in 32 bits."""
+        lengths = [_SHORTEST_AXIS] * len(self._grid.shape) if zipped else self._grid.shape
+        return np.array([count, zipped, *np.unravel_index(start, lengths), *lengths], np.int32)
+
+    def _upload(self, columns: list[np.ndarray]) -> list[Array]:
+        padded = []
+        for column, length in zip(columns, self._grid.shape, strict=True):
+            padded.append(np.zeros(max(_SHORTEST_AXIS, 1 << (length - 1).bit_length()), column.dtype))
+            padded[-1][: column.size] = column
+        return jax.device_put(padded, self._everywhere)
 
 
-@functools.lru_cache(maxsize=32)
-def _entries_per_point(program: Program) -> int:
-    operands, arguments, _ = program.types()
-    columns = [jax.ShapeDtypeStruct((CPU_BATCH,), aval.dtype) for aval in arguments]
-    batched = jax.make_jaxpr(jax.vmap(program, (None, 0)))(operands, columns)
-    return largest_batched_array(batched.jaxpr, CPU_BATCH)
+@functools.lru_cache(maxsize=MOST_KERNELS)
+def _loop(mesh: Mesh, sizes: sizing.Sizes, _: Hashable) -> Callable[[Program, list[Array], np.ndarray], list[Array]]:
+    """Gives each result by batch, device and place. Its length is traced, so that any count shares the code.
 
+    The last argument keeps each entry of the cache to one executable.
+    """
+    stride = mesh.size * sizes.batch
 
-@functools.lru_cache(maxsize=32)
-def _loop(program: Program, mesh: Mesh, batch: int) -> Callable[..., list[jax.Array]]:
-    def evaluate(operands: list[Any], columns: list[jax.Array]) -> list[jax.Array]:
-        if batch > 1:
-            return jax.vmap(program, (None, 0))(operands, columns)
-        # Without vmap, a conditional runs only the branch that it takes.
-        return [jnp.asarray(result)[None] for result in program(operands, [column[0] for column in columns])]
+    def on_device(program: Program, axes: list[Array], cursor: Array) -> list[Array]:
+        places = jax.lax.axis_index("devices") * sizes.batch + jnp.arange(sizes.batch, dtype=np.int32)
 
-    def on_device(operands: list[Any], columns: list[jax.Array], turns: jax.Array) -> list[jax.Array]:
-        def turn(index: jax.Array, buffers: list[jax.Array]) -> list[jax.Array]:
-            results = evaluate(operands, [column[index, 0] for column in columns])
+        def turn(index: Array, buffers: list[Array]) -> list[Array]:
+            results = _batch(program, _coordinates(axes, cursor, index * stride + places))
             return [
                 jax.lax.dynamic_update_index_in_dim(buffer, result[None], index, 0)
                 for buffer, result in zip(buffers, results, strict=True)
             ]
 
-        empty = [jnp.zeros(columns[0].shape + aval.shape, aval.dtype) for aval in program.types()[2]]
-        return jax.lax.fori_loop(np.int32(0), turns, turn, empty)
+        types = jax.tree.leaves(program.result_types())
+        empty = [jnp.zeros((sizes.batches, 1, sizes.batch, *leaf.shape), leaf.dtype) for leaf in types]
+        return jax.lax.fori_loop(np.int32(0), (cursor[0] + stride - 1) // stride, turn, empty)
 
-    specs = (PartitionSpec(), _BY_DEVICE, PartitionSpec())
-    return jax.jit(jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_BY_DEVICE, check_vma=False))
+    by_device = PartitionSpec(None, "devices")
+    return jax.jit(jax.shard_map(on_device, mesh=mesh, in_specs=PartitionSpec(), out_specs=by_device, check_vma=False))
+
+
+def _coordinates(axes: list[Array], cursor: Array, offsets: Array) -> list[Array]:
+    """Add the offsets to the start as to a number in mixed radix, or if `zipped` to each of its digits.
+
+    Offsets past the count repeat the last point.
+    """
+    count, zipped, (starts, lengths) = cursor[0], cursor[1] == 1, cursor[2:].reshape(2, -1)
+    carry = offsets = jnp.minimum(offsets, count - 1)
+    columns = []
+    for axis in reversed(range(len(axes))):
+        total = starts[axis] + jnp.where(zipped, offsets, carry)
+        carry = jax.lax.div(total, lengths[axis]) if axis else 0
+        indices = total - carry * lengths[axis]
+        columns.insert(0, axes[axis].at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False))
+    return columns
+
+
+def _batch(program: Program, columns: list[Array]) -> list[Array]:
+    if len(columns[0]) > 1:
+        return jax.tree.leaves(jax.vmap(program)(columns))
+    # Without vmap, a conditional runs only the branch that it takes.
+    return [result[None] for result in jax.tree.leaves(program([column[0] for column in columns]))]

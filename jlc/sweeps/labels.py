@@ -1,5 +1,6 @@
 """Names for the leaves of a function's result, and the labelled dataset made of them."""
 
+import enum
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
@@ -10,8 +11,11 @@ import xarray as xr
 
 from jlc.numerics.arrays import precision
 from jlc.sweeps.grid import Grid
+from jlc.theory.prediction import Phase
+from jlc.theory.system import Status
 
 _DATASET_VERSION = 1
+_FLAGS = {"phase": Phase, "status": Status}
 
 
 class Variable(NamedTuple):
@@ -21,6 +25,8 @@ class Variable(NamedTuple):
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     dtype: np.dtype
+    flags: type[enum.IntEnum] | None
+    """What its values stand for, going by the name of its field or key."""
 
 
 def name_variables(result: Any, grid: Grid) -> list[Variable]:
@@ -34,7 +40,8 @@ def name_variables(result: Any, grid: Grid) -> list[Variable]:
         dims = [f"dim_{axis}" for axis in range(leaf.ndim)]
         if dims and parts[-1:] in (["kappa"], ["mu"]):
             dims[-1] = "layer"
-        variables.append(Variable(name + "_result" * (name in grid.axes), tuple(dims), leaf.shape, leaf.dtype))
+        flags = _FLAGS.get(parts[-1]) if parts and leaf.dtype.kind in "iu" else None
+        variables.append(Variable(name + "_result" * (name in grid.axes), tuple(dims), leaf.shape, leaf.dtype, flags))
     if not variables:
         raise ValueError(f"fn must return at least one array, got {result!r:.80}")
     name, uses = Counter([*grid.axes, *(variable.name for variable in variables)]).most_common(1)[0]
@@ -56,8 +63,8 @@ def label(grid: Grid, variables: list[Variable], results: list[np.ndarray]) -> x
     """The flat results on their grid, without a copy."""
     dataset = xr.Dataset(
         {
-            variable.name: ((*grid.axes, *variable.dims), result.reshape(grid.shape + variable.shape))
-            for variable, result in zip(variables, results, strict=True)
+            v.name: ((*grid.axes, *v.dims), result.reshape(grid.shape + v.shape), _flag_attributes(v.flags, result))
+            for v, result in zip(variables, results, strict=True)
         },
         coords=grid.axes,
         attrs={"format_version": _DATASET_VERSION, "precision": precision().dtype.name},
@@ -68,3 +75,11 @@ def label(grid: Grid, variables: list[Variable], results: list[np.ndarray]) -> x
         if wide and not -(2**31) <= array.values.min(initial=0) <= array.values.max(initial=0) < 2**31:
             array.encoding["dtype"] = "float64"
     return dataset
+
+
+def _flag_attributes(flags: type[enum.IntEnum] | None, values: np.ndarray) -> dict[str, np.ndarray | str]:
+    """As in the CF conventions, §3.5. Values beyond the members show that the caller meant something else."""
+    if flags is None or values.min(initial=0) < min(flags) or values.max(initial=0) > max(flags):
+        return {}
+    meanings = " ".join(member.name.lower() for member in flags)
+    return {"flag_values": np.array(list(flags), values.dtype), "flag_meanings": meanings}

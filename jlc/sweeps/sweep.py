@@ -1,5 +1,6 @@
 """`sweep`: any JAX function on a grid, as labelled data."""
 
+import contextlib
 import hashlib
 import itertools
 import math
@@ -10,17 +11,19 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
+from jlc.numerics.arrays import is_concrete
 from jlc.runtime.hardware import host_memory, in_parallel, require_memory
+from jlc.runtime.programs import trace
 from jlc.sweeps import hosts
 from jlc.sweeps.checkpoints import Checkpoint
 from jlc.sweeps.grid import Grid
 from jlc.sweeps.kernel import Kernel
 from jlc.sweeps.labels import Variable, label, name_variables
 from jlc.sweeps.pacing import gaps, paced_chunks, progress
-from jlc.sweeps.program import trace
 
 _CHUNK_BYTES = 1 << 26
 """Bounds the copies that are made to restore a chunk, or to send it to other hosts."""
@@ -52,23 +55,28 @@ def sweep(
     if not isinstance(checkpoint, str | os.PathLike | None) or checkpoint == "":
         raise TypeError(f"checkpoint must be the path of a folder, or None, got {checkpoint!r:.80}")
     grid = Grid(axes)
-    program, operands, result = trace(fn, grid.point())
-    variables = name_variables(result, grid)
+    program = trace(lambda point: fn(**dict(zip(grid.axes, point, strict=True))), grid.point())
+    if not is_concrete(program, jnp.zeros(()) + 0):
+        raise TypeError("sweep cannot be traced: put jit, grad or vmap inside fn, not around sweep")
+    variables = name_variables(program.result_types(), grid)
     _require_one_sweep(grid, variables, checkpoint is None)
 
     point_bytes = max(1, sum(math.prod(v.shape) * v.dtype.itemsize for v in variables))
     require_memory(grid.size * point_bytes, host_memory(), "the result", "return fewer fields, or split the grid")
     results = [np.empty((grid.size, *variable.shape), variable.dtype) for variable in variables]
-    kernel = Kernel(program, operands, grid.size // jax.process_count())
-    most = max(1, _CHUNK_BYTES // point_bytes)
-
     store = None if checkpoint is None else Checkpoint(Path(checkpoint).expanduser(), variables, results)
-    missing = gaps(_resume(store, kernel, grid, results, most) if store else [], grid.size)
-    unit = hosts.on_leader(lambda: kernel.stride * kernel.threads * jax.process_count())
-    with progress(grid.size, grid.size - sum(stop - start for start, stop in missing)) as advance:
+    most = max(1, _CHUNK_BYTES // point_bytes) if store or jax.process_count() > 1 else grid.size
+
+    with contextlib.ExitStack() as stack:
+        if store:
+            hosts.on_leader(lambda: stack.enter_context(store.locked()))
+        kernel = Kernel(program, grid)
+        missing = gaps(_resume(store, kernel, grid, results, most) if store else [], grid.size)
+        unit = hosts.on_leader(lambda: kernel.stride * kernel.sizes.calls * jax.process_count())
+        advance = stack.enter_context(progress(grid.size, grid.size - sum(stop - start for start, stop in missing)))
         for start, stop in paced_chunks(missing, unit, most):
             owned = _split(start, stop, jax.process_count(), 1)
-            _compute(kernel, grid, results, *owned[jax.process_index()])
+            _compute(kernel, results, *owned[jax.process_index()])
             hosts.share(results, owned)
             if store:
                 hosts.on_leader(partial(store.save, start, stop))
@@ -87,27 +95,23 @@ def _resume(
     store: Checkpoint, kernel: Kernel, grid: Grid, results: list[np.ndarray], most: int
 ) -> list[tuple[int, int]]:
     """Process 0 alone reads the folder, so the hosts need no shared file system."""
-
-    def evaluate(points: np.ndarray) -> list[np.ndarray]:
-        pieces = _split(0, points.size, math.ceil(points.size / kernel.capacity), 1)
-        parts = [kernel(grid.at(points[start:stop])) for start, stop in pieces]
-        return [np.concatenate(columns) for columns in zip(*parts, strict=True)]
-
-    finished = hosts.on_leader(lambda: store.restore(grid, evaluate, min(max(kernel.batch, _PROBES[0]), _PROBES[1])))
+    probes = min(max(kernel.sizes.batch, _PROBES[0]), _PROBES[1])
+    finished = hosts.on_leader(lambda: store.restore(grid, kernel.at, probes))
     for start, stop in gaps(gaps(finished, grid.size), grid.size):
         for first in range(start, stop, most):
             hosts.share(results, [(first, min(first + most, stop))] + [(0, 0)] * (jax.process_count() - 1))
     return finished
 
 
-def _compute(kernel: Kernel, grid: Grid, results: list[np.ndarray], start: int, stop: int) -> None:
+def _compute(kernel: Kernel, results: list[np.ndarray], start: int, stop: int) -> None:
     def fill(piece: tuple[int, int]) -> None:
         if piece[0] < piece[1]:
-            for result, part in zip(results, kernel(grid.between(*piece)), strict=True):
+            for result, part in zip(results, kernel.between(*piece), strict=True):
                 result[slice(*piece)] = part
 
-    calls = kernel.threads * max(1, math.ceil((stop - start) / (kernel.threads * kernel.capacity)))
-    for _ in in_parallel(fill, _split(start, stop, calls, kernel.stride), kernel.threads):
+    threads = kernel.sizes.calls
+    calls = threads * max(1, math.ceil((stop - start) / (threads * kernel.capacity)))
+    for _ in in_parallel(fill, _split(start, stop, calls, kernel.stride), threads):
         pass
 
 

@@ -74,6 +74,29 @@ def test_labelled_values_orient_and_name_themselves(ax, order):
     ]
 
 
+def test_a_sweeps_variable_alone_is_drawn_over_its_sorted_axes(ax):
+    grid = xr.Dataset(coords={"width": [20, 10, 30], "ridge": [0.1], "n_samples": [1, 2]})
+    values = (grid.width + 0 * grid.ridge + grid.n_samples).rename("test_error")
+    for phase in ((values > 25).T, values.values > 25):
+        phase_diagram(values, phase=phase, ax=ax)
+        mesh, boundary = ax.collections[-3:-1]
+        assert mesh.get_array().tolist() == [[11, 12], [21, 22], [31, 32]]
+        assert_allclose(boundary.get_paths()[0].vertices[:, 1], 25)
+    assert [ax.get_xlabel(), ax.get_ylabel(), ax.figure.axes[1].get_ylabel()] == ["samples", "width", "test error"]
+    with pytest.raises(ValueError, match=r"needs two axes.*'width': 3"):
+        phase_diagram(values.isel(n_samples=0), ax=ax)
+    for wrong in ([values.to_dataset()], [np.eye(2)], [X, X]):
+        with pytest.raises(TypeError, match="takes x, y and values, or else"):
+            phase_diagram(*wrong, ax=ax)
+
+
+def test_flags_are_named_on_the_colour_bar(ax):
+    flags = xr.DataArray([[0, 2], [0, 0]], attrs={"flag_values": np.arange(3), "flag_meanings": "ok bad_input worse"})
+    phase_diagram(flags, ax=ax)
+    assert [label.get_text() for label in ax.figure.axes[1].get_yticklabels()] == ["ok", "bad input", "worse"]
+    assert len({tuple(colour) for colour in ax.collections[0].to_rgba(np.arange(3))}) == 3
+
+
 def test_short_names_of_line_properties(ax):
     (line,) = curve(X, X, lw=3, c="red", ax=ax).lines
     assert (line.get_linewidth(), line.get_color()) == (3, "red")

@@ -1,5 +1,7 @@
+import gc
 import io
 import sys
+import threading
 import tracemalloc
 
 import jax
@@ -7,11 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jlc
+from jlc.runtime.programs import trace
+from jlc.sweeps import sizing
 from jlc.sweeps.grid import Grid
+from jlc.sweeps.kernel import MOST_KERNELS, Kernel
 
 SAMPLES = np.linspace(5, 60, 37)
 
@@ -20,14 +25,77 @@ def linear(n_samples, noise):
     return jlc.predict(jlc.Task(dim=100, noise_variance=noise), jlc.Linear(), n_samples)
 
 
-@given(st.lists(st.integers(1, 5), min_size=1, max_size=4), st.data())
-def test_any_range_of_a_grid_is_in_row_major_order(shape, data):
+@settings(deadline=None, max_examples=25)
+@given(st.lists(st.integers(4, 6), min_size=3, max_size=3), st.data())
+def test_any_points_of_a_grid_are_in_row_major_order(shape, data):
     axes = {f"a{i}": np.arange(n) + 10.0 * i for i, n in enumerate(shape)}
-    grid = Grid(axes)
+    grid, meshes = Grid(axes), np.reshape(np.meshgrid(*axes.values(), indexing="ij"), (3, -1))
+    kernel = Kernel(trace(lambda point: point, grid.point()), grid)
     start = data.draw(st.integers(0, grid.size - 1))
-    stop = data.draw(st.integers(start + 1, grid.size))
-    expected = [mesh.ravel()[start:stop] for mesh in np.meshgrid(*axes.values(), indexing="ij")]
-    np.testing.assert_array_equal(grid.between(start, stop), expected)
+    stop = data.draw(st.integers(start + 1, min(grid.size, start + kernel.capacity)))
+    np.testing.assert_array_equal(kernel.between(start, stop), meshes[:, start:stop])
+    scattered = np.array(data.draw(st.lists(st.integers(0, grid.size - 1), min_size=1)))
+    np.testing.assert_array_equal(kernel.at(scattered), meshes[:, scattered])
+
+
+def test_points_beyond_32_bits_are_found_in_float32(float32):
+    grid = Grid(dict.fromkeys("abc", range(10_000)))
+    kernel = Kernel(trace(lambda point: point, grid.point()), grid)
+    expected = [[4321, 4321, 4322], [9999, 9999, 0], [9998, 9999, 0]]
+    np.testing.assert_array_equal(kernel.between(4321_9999_9998, 4322_0000_0001), expected)
+
+
+def test_with_an_accelerators_sizes_little_but_the_result_is_moved(float32, monkeypatch):
+    moved, meeting = {"up": 0, "down": 0}, threading.Barrier(2, timeout=20)
+    put, get = jax.device_put, jax.device_get
+
+    def upload(tree, where):
+        moved["up"] += sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
+        return put(tree, where)
+
+    def download(tree):
+        # Each call waits here until the other is in flight too.
+        if meeting.wait() == 0:
+            moved["down"] += 2 * sum(leaf.nbytes for leaf in tree)
+        return get(tree)
+
+    monkeypatch.setattr(sizing, "for_cpu", sizing.for_accelerator)
+    monkeypatch.setattr(sizing, "_ACCELERATOR_BATCH", (1 << 18) // jax.local_device_count())
+    monkeypatch.setattr(jax, "device_put", upload)
+    monkeypatch.setattr(jax, "device_get", download)
+    x = np.arange(1000.0)
+    result = jlc.sweep(lambda x, y: 1000 * x + y, {"x": x, "y": x}).value
+    np.testing.assert_array_equal(result.values.ravel(), np.arange(1e6))
+    assert 0 < moved["up"] < 0.05 * result.nbytes and result.nbytes <= moved["down"] < 1.05 * result.nbytes
+
+
+@pytest.mark.parametrize(
+    ("points", "entries", "batch"), [(3, 1, 4), (10**6, 1, 2**20), (10**9, 1, 2**21), (10**6, 2**14, 2**13)]
+)
+def test_an_accelerators_call_is_sized_to_the_grid_and_to_its_memory(points, entries, batch, monkeypatch):
+    monkeypatch.setattr(sizing, "device_memory", lambda: 2**36)
+    program = trace(lambda point: jnp.sin(point[0] * jnp.arange(entries)).sum(), [1.0])
+    assert sizing.for_accelerator(program, points, 1) == (batch, 1, 2)
+
+
+def test_new_lambdas_lengths_and_arrays_do_not_compile(compilations):
+    for length in (5000, 5001, 5050):
+        compilations.clear()
+        weights, x = np.full(3, float(length)), np.arange(float(length))
+        np.testing.assert_array_equal(jlc.sweep(lambda x, w=weights: (x * w).sum(), {"x": x}).value, 3 * length * x)
+        assert len(compilations) == (length == 5000)
+
+
+@pytest.mark.slow
+def test_compiled_code_is_bounded():
+    def executables_after(scales):
+        for scale in scales:
+            assert jlc.sweep(lambda x, scale=scale: scale * x, {"x": [2.0]}).value == 2 * scale
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
+
+    full = executables_after(range(MOST_KERNELS))
+    assert executables_after(range(100, 105)) <= full
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 1, 5), (41, 53, 67)])

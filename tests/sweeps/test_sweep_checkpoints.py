@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import reference
 
 import jlc
+from jlc.sweeps.archives import read_archive
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "checkpoint-v1"
 """Holds points 0–3 and 7–9 of `product` on `AXES`. It must stay readable, so never regenerate it."""
@@ -52,6 +54,24 @@ def test_version_1_resumes_and_only_the_gaps_are_computed(folder):
     assert saved_points(folder) == list(range(12))
     assert before.items() <= contents(folder).items()
     assert [path.name for path in folder.glob("*.partial")] == ["notes.partial"]
+
+
+@pytest.mark.slow
+def test_an_interrupted_prediction_of_the_first_release_resumes(tmp_path):
+    folder = shutil.copytree(VERSION_1.with_name("checkpoint-v1-predict"), tmp_path / "checkpoint")
+    before, j = contents(folder), np.arange(1.0, 301)
+    task = jlc.Task.from_kernel(j**-1.5, j**-2.0, 0.1)
+    axes = {"n_samples": [10.0, 30.0, 100.0, 300.0, 1000.0], "width": [20, 50, 100, 200, 400, 800]}
+
+    def prediction(n_samples, width):
+        return jlc.predict(task, jlc.RandomFeatures([width], 1e-3), n_samples)
+
+    result = jlc.sweep(prediction, axes, checkpoint=folder)
+    assert before.items() < contents(folder).items() and saved_points(folder) == list(range(30))
+    spectrum, teacher = ("list", 300 * j**-1.5, [1] * 300), j**-0.25
+    for p, width in (30, 50), (1000, 400):
+        expected = reference.fixed(p, 300, spectrum, [(width, reference.FLAT, 1)], 1e-3, 0.1, teacher=list(teacher))
+        assert result.excess_error.sel(n_samples=p, width=width) == pytest.approx(float(expected["excess_error"]), 1e-9)
 
 
 def test_saved_values_are_the_ones_returned(folder):
@@ -115,16 +135,44 @@ def test_chunks_without_a_manifest_are_refused(folder, damage):
         lambda path: path.write_bytes(b""),
         lambda path: path.write_bytes(path.read_bytes()[:500]),
         lambda path: path.write_bytes(path.read_bytes().replace(np.float64(6).tobytes(), np.float64(7).tobytes())),
+        lambda path: path.write_bytes(path.read_bytes().replace(b"'<f8'", b"'<f4'")),
         lambda path: path.rename(path.with_name("chunk-8-11.npz")),
         lambda path: rewrite(path, run="another", **{"variable:product": np.zeros(3)}),
     ],
-    ids=["empty", "cut short", "changed value", "renamed", "of another run"],
+    ids=["empty", "cut short", "changed value", "changed header", "renamed", "of another run"],
 )
 def test_a_damaged_chunk_is_computed_again(folder, damage):
     damage(folder / "chunk-7-10.npz")
     with pytest.warns(RuntimeWarning, match="1 of the 2 chunks"):
         assert_complete(jlc.sweep(product, AXES, checkpoint=folder))
     assert saved_points(folder) == list(range(12))
+
+
+def test_no_flipped_bit_of_a_long_arrays_header_passes(tmp_path):
+    path = tmp_path / "chunk.npz"
+    np.savez(path, format_version=1, values=np.arange(2000.0))
+    whole = path.read_bytes()
+    header = whole.rindex(b"\x93NUMPY")
+    for bit in range(8 * header, 8 * (header + 80)):
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(damaged)
+        assert read_archive(path) is None
+
+
+def test_a_folder_serves_one_sweep_at_a_time(folder, monkeypatch):
+    refusals = []
+
+    def interfere(descriptor):
+        before = contents(folder)
+        with pytest.raises(ValueError, match="another sweep is using") as raised:
+            jlc.sweep(product, AXES, checkpoint=folder)
+        refusals.append(raised)
+        assert contents(folder) == before
+
+    monkeypatch.setattr(os, "fsync", interfere)
+    assert_complete(jlc.sweep(product, AXES, checkpoint=folder))
+    assert len(refusals) >= 2 and saved_points(folder) == list(range(12))
 
 
 def test_a_full_disk_loses_no_chunk(folder, monkeypatch):

@@ -131,6 +131,8 @@ def test_the_command_line_joins_a_slurm_job(start, tmp_path):
 def test_killed_on_four_devices_and_resumed_on_one(start, tmp_path):
     child = start(stall_in_mid_run, tmp_path, devices=4)
     assert "stalled" in child.stdout.readline()
+    with pytest.raises(ValueError, match="another sweep is using"):
+        jlc.sweep(lambda x: 2 * x, {"x": np.arange(200_000.0)}, checkpoint=tmp_path)
     child.kill()
     assert child.wait() == -9
     (chunk,) = tmp_path.glob("chunk-*.npz")
