@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import reference
 
 import jlc
+from benchmarks.baselines import Kernel
 from jlc.sweeps.archives import read_archive
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "checkpoint-v1"
@@ -68,10 +68,8 @@ def test_an_interrupted_prediction_of_the_first_release_resumes(tmp_path):
 
     result = jlc.sweep(prediction, axes, checkpoint=folder)
     assert before.items() < contents(folder).items() and saved_points(folder) == list(range(30))
-    spectrum, teacher = ("list", 300 * j**-1.5, [1] * 300), j**-0.25
-    for p, width in (30, 50), (1000, 400):
-        expected = reference.fixed(p, 300, spectrum, [(width, reference.FLAT, 1)], 1e-3, 0.1, teacher=list(teacher))
-        assert result.excess_error.sel(n_samples=p, width=width) == pytest.approx(float(expected["excess_error"]), 1e-9)
+    expected = [[Kernel(300).errors(p, [width])[0] for width in axes["width"]] for p in axes["n_samples"]]
+    np.testing.assert_allclose(result.excess_error, expected, rtol=1e-8)
 
 
 def test_saved_values_are_the_ones_returned(folder):
