@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jlc import approximations, plot
-    from jlc.forecasting.forecasting import Forecast, forecast
+    from jlc.forecasting.forecast import Forecast, forecast
     from jlc.forecasting.measurement import measure
+    from jlc.forecasting.pilot import Pilot
     from jlc.problem.models import Layer, LearnedFeatures, Linear, Model, RandomFeatures
     from jlc.problem.spectra import Empirical, Isotropic, PowerLaw, Spectrum
     from jlc.problem.tasks import Task
@@ -32,6 +33,7 @@ __all__ = [
     "Model",
     "Optimum",
     "Phase",
+    "Pilot",
     "PowerLaw",
     "Prediction",
     "RandomFeatures",
@@ -55,7 +57,7 @@ __all__ = [
 # Each name loads its module on first use, so that a program waits only for the libraries that it needs.
 _MODULES = {
     "approximations": ["approximations"],
-    "forecasting.forecasting": ["Forecast", "forecast"],
+    "forecasting.forecast": ["Forecast", "forecast"],
     "forecasting.measurement": ["measure"],
     "forecasting.pilot": ["Pilot"],
     "plot": ["plot"],

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jlc.estimation.leave_one_out import LeaveOneOut
 from jlc.runtime.hardware import host_memory, require_memory
 
 _BLOCK = 4096
@@ -27,8 +28,9 @@ class Components(NamedTuple):
     """How many independent targets the columns of y are worth."""
     excess_variance: float
     """What heavy-tailed residuals add to the relative variance of a mean squared error."""
-    hidden_noise: float
-    """The error that K's eigenbasis misses because unusual rows are both harder to predict and easier to fit."""
+    left_out: LeaveOneOut
+    best_ridge: float
+    """The ridge of the least leave-one-out error."""
 
 
 def principal_components(X: np.ndarray, y: np.ndarray) -> Components:
@@ -55,19 +57,20 @@ def principal_components(X: np.ndarray, y: np.ndarray) -> Components:
     eigenvalues, projections = singular[:rank] ** 2, left[:, :rank].T @ rotated
     power = (projections**2).mean(1)
     remainder = float(((rotated - left[:, :rank] @ projections) ** 2).mean(1).sum())
+    left_out = LeaveOneOut(rows, probes, eigenvalues, vectors, projections, y[probes])
 
     samples, dim = rows - 1, rank
-    if columns >= samples and rank >= 0.9 * samples:
+    is_wide = rank >= 0.9 * samples
+    if is_wide and columns >= samples:
         # The rows limit the rank here. Any small null space comes from rows that coincide, and says nothing new.
         share = rank / samples
         samples, dim, remainder, eigenvalues, power = rank, columns, 0.0, eigenvalues * share, power * share
 
-    left_out, weights = _leave_one_out(eigenvalues, vectors, projections, y[probes], rows)
-    # The power counts each row's error with the weight 1 − leverage, which only Gaussian rows all share.
-    losses = (left_out**2).mean(1)
-    weighted = np.average(losses, weights=weights)
-    hidden = float(np.clip(losses.mean() - weighted, 0, weighted / 4))
-    return Components(samples, dim, eigenvalues, power, remainder, *_residual_shape(left_out, samples), hidden)
+    ridges, errors = left_out.curve()
+    # More rows will reach weaker modes than a wide sample does, so there the smallest good ridge is the nearest guide.
+    guide = ridges[np.argmax(errors <= (1.1 if is_wide else 1) * errors.min())]
+    shape = _residual_shape(left_out.residuals(guide), samples)
+    return Components(samples, dim, eigenvalues, power, remainder, *shape, left_out, float(ridges[errors.argmin()]))
 
 
 def _blocks(length: int, other_side: int) -> list[slice]:
@@ -85,27 +88,6 @@ def _triangle(blocks: Iterable[np.ndarray]) -> np.ndarray:
 
 def _rank(singular: np.ndarray, X: np.ndarray) -> int:
     return min(int((singular > singular[0] * max(X.shape) * np.finfo(float).eps).sum()), len(X) - 1)
-
-
-def _leave_one_out(
-    eigenvalues: np.ndarray, vectors: np.ndarray, projections: np.ndarray, y: np.ndarray, rows: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's residual when it is left out, and 1 − its leverage, at a ridge that makes the residuals small."""
-    squares = vectors**2
-
-    def at(ridge: float) -> tuple[np.ndarray, np.ndarray]:
-        kept = eigenvalues / (eigenvalues + ridge)
-        weights = 1 - 1 / rows - squares @ kept
-        # Closer to interpolation, the quotient is rounding error.
-        residuals = (y - vectors @ (kept[:, None] * projections)) / np.where(weights > 1e-8, weights, np.nan)[:, None]
-        return residuals, weights
-
-    # The tiny ridge is for an exact relation.
-    ridges = [eigenvalues[-1] * 1e-6, *np.geomspace(eigenvalues[-1] / 10, eigenvalues[0] * 100, 40)]
-    losses = np.array([(at(ridge)[0] ** 2).sum() for ridge in ridges])
-    # More rows will reach weaker modes than a wide sample does, so there the smallest good ridge is the nearest guide.
-    slack = 1.1 if len(eigenvalues) >= 0.9 * (rows - 1) else 1
-    return at(ridges[np.argmax(losses <= slack * np.nanmin(losses))])
 
 
 def _residual_shape(residuals: np.ndarray, samples: int) -> tuple[float, float]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
+from jlc.estimation.cliffs import cliff_depths
 from jlc.estimation.components import Components
 from jlc.estimation.eigenvalues import Groups, overlaps
 
@@ -70,9 +71,6 @@ def infer_powers(sample: Components, eigenvalues: np.ndarray, groups: Groups) ->
     if not has_signal:
         estimate = np.append(np.zeros(len(eigenvalues)), 1)
         draws[::2] = estimate * total / random.chisquare(total, (DRAWS // 2, 1))
-    else:
-        estimate[-1] += sample.hidden_noise / variance
-        draws[:, -1] += sample.hidden_noise / variance * random.gamma(3, 1 / 3, DRAWS)
     return Powers(variance * estimate, variance * draws, has_signal)
 
 
@@ -86,11 +84,14 @@ def _posterior(sample: Components, variance: float, eigenvalues: np.ndarray, gro
         observed, counts = np.append(observed, sample.remainder / null / variance), np.append(counts, null)
 
     # By default half of the variance is noise, and the teacher has the same weight in all directions.
-    shares = eigenvalues / (eigenvalues @ groups.sizes)
-    log_value, log_rank = (x - (shares * groups.sizes) @ x for x in (np.log(eigenvalues), groups.log_rank))
-    distance = np.abs(log_rank[:, None] - log_rank)
-    covariance = 1.5**2 + 0.4**2 * np.outer(log_value, log_value) + 0.5**2 * np.outer(log_rank, log_rank)
-    covariance += 0.7**2 * np.exp(-distance / 1.5) + 1e-6 * np.eye(len(distance))
+    depths = cliff_depths(eigenvalues, groups.log_rank)
+    levels = eigenvalues * np.exp(depths)
+    shares = levels / (levels @ groups.sizes)
+    log_value, log_rank = (x - (shares * groups.sizes) @ x for x in (np.log(levels), groups.log_rank))
+    covariance = 0.4**2 * np.outer(log_value, log_value) + 0.5**2 * np.outer(log_rank, log_rank)
+    covariance += 0.7**2 * np.exp(-np.abs(log_rank[:, None] - log_rank) / 1.5) + 1e-6 * np.eye(len(log_rank))
+    # The overall level, which the modes on two sides of a cliff do not share.
+    covariance += 1.5**2 * np.exp(-np.abs(depths[:, None] - depths))
     basis = np.asarray(linalg.block_diag(np.linalg.cholesky(covariance), 1.5))
     centre = np.log(np.append(shares, 1) / 2)
     return _Posterior(design, np.maximum(observed, 1e-12), counts * sample.targets, centre, basis)

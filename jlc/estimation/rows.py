@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jlc.files.arrays import as_arrays
 from jlc.numerics.arrays import is_concrete
 
 FEWEST_ROWS = 10
@@ -20,15 +21,32 @@ class Rows(NamedTuple):
     y: np.ndarray
     original: np.ndarray
     """For each row, the row that it is a copy of, or else its own index."""
+    names: tuple[str, ...] = ()
+    """Of the columns of X, if they have any."""
 
     def distinct(self) -> "Rows":
         """Without the copies, which would pass for evidence that the target can be predicted."""
         kept = self.original == np.arange(len(self.X))
-        return self if kept.all() else Rows(self.X[kept], self.y[kept], np.arange(kept.sum()))
+        return self if kept.all() else Rows(self.X[kept], self.y[kept], np.arange(kept.sum()), self.names)
+
+    def standardized(self) -> "Rows":
+        """With each column at variance 1, or at zero if it varies only by rounding."""
+        span = np.ptp(self.X, axis=0)
+        varying = span > 4 * np.finfo(float).eps * np.abs(self.X).max(0)
+        # Dividing by the span first keeps the squares within range.
+        X = (self.X - self.X.mean(0)) / np.where(varying, span, np.inf)
+        return self._replace(X=X / np.where(varying, X.std(0), 1))
+
+    def notes_on_copies(self) -> list[str]:
+        copies = np.count_nonzero(self.original != np.arange(len(self.X)))
+        return [f"Left out {copies} of {len(self.X)} rows as duplicates: they repeat other rows exactly."] * bool(
+            copies
+        )
 
 
-def checked_rows(X: Any, y: Any) -> Rows:
-    """Rows from arrays or data frames. A text or categorical target becomes one-hot classes."""
+def checked_rows(X: Any, y: Any, classes: bool | None = None) -> Rows:
+    """Rows from arrays or data frames. Classes become one-hot, and by default they are a text or categorical target."""
+    X, y = as_arrays(X, y)
     if not is_concrete(X, y):
         raise TypeError("X and y cannot be traced: estimate the task outside jit, grad or vmap, and pass it in")
     if hasattr(X, "toarray"):
@@ -41,10 +59,11 @@ def checked_rows(X: Any, y: Any) -> Rows:
         raise ValueError(f"y must have an entry or a row for each of the {len(X)} rows of X, got shape {np.shape(y)}")
     if len(X) < 2:
         raise ValueError(f"X must have at least 2 rows, got {len(X)}")
-    X, y = _floats("X", X), _targets(y)
+    names = tuple(map(str, getattr(X, "columns", ())))
+    X, y = _floats("X", X), _targets(y, classes)
     if (y == y[0]).all():
         raise ValueError(f"the target y is constant ({y[0, 0]:g} in every row), so there is nothing to learn")
-    return Rows(X, y, _originals(X, y))
+    return Rows(X, y, _originals(X, y), names)
 
 
 def one_hot(labels: Any) -> np.ndarray:
@@ -53,32 +72,45 @@ def one_hot(labels: Any) -> np.ndarray:
     if len(classes) == 1:
         raise ValueError(f"the target is constant ({str(classes[0])!r} in every row), so there is nothing to learn")
     if len(classes) > min(MOST_CLASSES, max(len(codes) // 2, 2)):
+        advice = f"at most {MOST_CLASSES} are allowed: merge some"
+        if len(classes) <= MOST_CLASSES:
+            advice = f"those rows are too few: label at least {2 * len(classes)}, and ten for each class if you can"
         raise ValueError(
-            f"the target has {len(classes)} classes in {len(codes)} rows, and at most {MOST_CLASSES} are allowed, with "
-            "two rows each on average: if it holds numbers, pass them as numbers"
+            f"the target has {len(classes)} classes in {len(codes)} rows, and {advice}. If it holds measurements, pass "
+            "them as numbers"
         )
     return np.eye(len(classes))[codes.ravel()]
 
 
-def _targets(y: Any) -> np.ndarray:
+def is_one_hot(y: np.ndarray) -> bool:
+    return bool(((y == 0) | (y == 1)).all() and (y.sum(1) == 1).all())
+
+
+def _targets(y: Any, classes: bool | None) -> np.ndarray:
     if hasattr(y, "columns") and y.shape[1] == 1:
         y = y[y.columns[0]]
     values = np.asarray(y).reshape(len(y), -1)
     is_text = values.dtype.kind in "USO" and any(isinstance(value, str | bytes) for value in values.flat)
-    if values.shape[1] > 1 or not (is_text or str(getattr(y, "dtype", "")) == "category"):
-        return _floats("y", y).reshape(len(y), -1)
+    is_labels = is_text or str(getattr(y, "dtype", "")) == "category" if classes is None else classes
+    if values.shape[1] > 1 or not is_labels:
+        targets = _floats("y", y).reshape(len(y), -1)
+        if classes and not is_one_hot(targets):
+            raise ValueError(
+                f"classes=True needs one label for each row, or one-hot rows, got y of shape {values.shape}"
+            )
+        return targets
     for row, value in enumerate(values.flat):
         if not isinstance(value, str | bytes) and str(value) in ("None", "nan", "<NA>", "NaT"):
             raise ValueError(f"y must have no missing labels, got {value} at y[{row}]: drop that row")
     labels = values.astype(str)
-    classes = one_hot(labels)
-    if is_text and classes.shape[1] > 10 and all(map(_NUMERAL.fullmatch, np.unique(labels))):
+    codes = one_hot(labels)
+    if classes is None and is_text and codes.shape[1] > 10 and all(map(_NUMERAL.fullmatch, np.unique(labels))):
         warnings.warn(
-            f"y holds numbers as text, so they are taken as {classes.shape[1]} classes: "
+            f"y holds numbers as text, so they are taken as {codes.shape[1]} classes: "
             "convert them to floats to predict their values",
             stacklevel=4,
         )
-    return classes
+    return codes
 
 
 def _floats(name: str, table: Any) -> np.ndarray:

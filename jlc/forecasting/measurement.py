@@ -1,10 +1,12 @@
 """`measure`: real ridge fits on random subsets of the rows. It knows nothing of the theory."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from jlc.estimation.rows import Rows, checked_rows
@@ -17,6 +19,7 @@ from jlc.problem.tasks import Task
 from jlc.runtime.hardware import host_memory, require_memory
 
 _MOST_TEST_ROWS = 10_000
+FeatureMap = Callable[[np.ndarray], np.ndarray]
 
 
 class Measurement(Record):
@@ -37,15 +40,23 @@ def measure(key: Any, X: Any, y: Any, model: Model, n_samples: Any, *, trials: i
     >>> bool(measure(jax.random.key(0), X, X @ [1, 2, 3] + 7, jlc.Linear(), 10).test_error < 1e-20)
     True
     """
-    return measure_rows(key, checked_rows(X, y), model, n_samples, trials)
+    return measure_rows(seed_of(key), checked_rows(X, y), model, n_samples, trials)
 
 
-def measure_rows(key: Any, rows: Rows, model: Model, n_samples: Any, trials: int) -> Measurement:
+def seed_of(key: jax.Array) -> list[int]:
+    """A seed for NumPy, which draws the subsets and the layers."""
+    key = random_key(key)
+    if not is_concrete(key):
+        raise TypeError("real fits run on the host, so key cannot be traced: call this outside jit and vmap")
+    return np.asarray(jax.random.key_data(key)).tolist()
+
+
+def measure_rows(seed: list[int], rows: Rows, model: Model, n_samples: ArrayLike, trials: int) -> Measurement:
     """`measure`, for rows that have been checked."""
-    key, sizes, trials = random_key(key), counts("n_samples", n_samples), count("trials", trials)
+    sizes, trials = counts("n_samples", n_samples), count("trials", trials)
     shape = problem_shape(Task(1), model, n_samples=sizes)
-    if not is_concrete(key, model):
-        raise TypeError("measure makes real fits, so key and model cannot be traced: call it outside jit and vmap")
+    if not is_concrete(model):
+        raise TypeError("measure makes real fits, so model cannot be traced: call it outside jit and vmap")
     if isinstance(model, LearnedFeatures) and np.any(model.ridge > 0):
         raise ValueError(
             f"measure fits LearnedFeatures at ridge 0 only, got ridge {np.max(model.ridge):g}: "
@@ -68,13 +79,12 @@ def measure_rows(key: Any, rows: Rows, model: Model, n_samples: Any, trials: int
         points[label][int(np.broadcast_to(sizes, shape)[index])].append(index)
 
     errors, ridges = np.empty((trials, *shape)), np.broadcast_to(model.ridge, shape)
-    seed = np.asarray(jax.random.key_data(key)).tolist()
     for trial in range(trials):
         order = np.random.default_rng([*seed, trial, 0]).permutation(len(rows.X))
         for label, layers in stacks.items():
-            weights = _weights(np.random.default_rng([*seed, trial, 1]), rows.X.shape[1], layers)
+            features = _feature_map(np.random.default_rng([*seed, trial, 1]), rows.X.shape[1], layers)
             for size, indices in points[label].items():
-                found = _test_errors(rows, order, size, weights, [ridges[index] for index in indices])
+                found = _test_errors(rows, order, size, features, [ridges[index] for index in indices])
                 for index, error in zip(indices, found, strict=True):
                     errors[trial, *index] = error
     spread = errors.std(0, ddof=1) if trials > 1 else np.full(shape, np.nan)
@@ -93,8 +103,8 @@ def model_at(model: Model, shape: tuple[int, ...], index: Any) -> Model:
     return jax.tree.map(pick, model, is_leaf=is_listed)
 
 
-def _weights(random: np.random.Generator, columns: int, layers: list[Layer]) -> np.ndarray | None:
-    """The product of the layers' matrices, whose entries have variance eigenvalue/width as in `predict`."""
+def _feature_map(random: np.random.Generator, columns: int, layers: list[Layer]) -> FeatureMap:
+    """From centred rows to the last layer. The matrices' entries have variance eigenvalue/width, as in `predict`."""
     product = None
     for layer in layers:
         width = int(counts("width", layer.width))
@@ -107,27 +117,25 @@ def _weights(random: np.random.Generator, columns: int, layers: list[Layer]) -> 
             if width > inputs:
                 matrix = np.asarray(np.linalg.qr(matrix.T, mode="r")).T
             product = matrix if product is None else product @ matrix
-    return product
+    return lambda X: X if product is None else X @ product
 
 
-def _test_errors(
-    rows: Rows, order: np.ndarray, size: int, weights: np.ndarray | None, ridges: list[float]
-) -> list[float]:
+def _test_errors(rows: Rows, order: np.ndarray, size: int, features: FeatureMap, ridges: list[float]) -> list[float]:
     train, rest = order[:size], order[size:]
-    unseen = ~np.isin(rows.original[rest], rows.original[train])
-    test = rest[unseen][:_MOST_TEST_ROWS]
+    test = rest[~np.isin(rows.original[rest], rows.original[train])][:_MOST_TEST_ROWS]
     if not len(test):
         # Hold out one row with all of its copies, as otherwise every row would have been seen.
         held = rows.original[order] == rows.original[order[-1]]
         train, test = order[~held][:size], order[held]
     # Subtracting one row first makes constant columns exactly zero.
-    features, first = rows.X[train], rows.X[train[0]]
-    features -= first
-    mean, offset = features.mean(0), rows.y[train].mean(0)
-    features -= mean
-    readouts = _ridge_fits(features if weights is None else features @ weights, rows.y[train] - offset, ridges)
-    inputs, targets = rows.X[test] - (first + mean), rows.y[test] - offset
-    return [float(((inputs @ (w if weights is None else weights @ w) - targets) ** 2).mean()) for w in readouts]
+    inputs, first = rows.X[train], rows.X[train[0]]
+    inputs -= first
+    mean, offset = inputs.mean(0), rows.y[train].mean(0)
+    inputs -= mean
+    seen, unseen = features(inputs), features(rows.X[test] - (first + mean))
+    level, targets = seen.mean(0), rows.y[test] - offset
+    readouts = _ridge_fits(seen - level, rows.y[train] - offset, ridges)
+    return [float(((unseen @ readout - level @ readout - targets) ** 2).mean()) for readout in readouts]
 
 
 def _ridge_fits(features: np.ndarray, targets: np.ndarray, ridges: list[float]) -> list[np.ndarray]:

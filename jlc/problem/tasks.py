@@ -90,6 +90,6 @@ class Task(Record):
     @staticmethod
     def from_data(X: Any, y: Any) -> "Task":
         """Estimate a task from rows `X` and their targets `y`. `ridge` is scikit-learn's `alpha`."""
-        from jlc.forecasting.estimation import estimate_task
+        from jlc.estimation.population import estimate_modes
 
-        return estimate_task(X, y)
+        return Task.from_kernel(*estimate_modes(X, y)[:4])

@@ -5,7 +5,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
+import jlc
 from jlc.cli.app import main
 
 TARGET = r"=cost [red] in $\x$"
@@ -52,6 +54,48 @@ def test_report_and_plot_keep_names_as_text(run, table, tmp_path):
     assert TARGET in (tmp_path / "forecast.svg").read_text()
 
 
+def test_the_report_tunes_each_size_and_the_top_level_does_not(run, table):
+    result = json.loads(run(table, "--target", TARGET, "--samples", "40,30000", "--wanted-error", 20, "--json"))
+    pilot = jlc.Pilot.from_table(table, TARGET)
+    assert result["test_error"] == pilot.forecast([40, 30000], jlc.Linear(result["ridge"])).test_error.tolist()
+    assert result["forecast"]["test_error"] == pilot.forecast([40, 30000]).test_error.tolist()
+    assert result["forecast"]["ridge"][1] == result["ridge"]
+    assert result["forecast"]["samples_for_error"] == pilot.samples_needed(error=20)._asdict()
+    assert (result["classes"], result["forecast"]["accuracy"], result["check"]["agrees"]) == (None, None, True)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "answer"),
+    [(100, "needs no model: predicting the mean gives"), (16, "cannot tell yet"), (30, "is reached already")],
+)
+def test_a_wanted_error_gets_a_plain_answer(run, table, wanted, answer):
+    printed = " ".join(run(table, "--target", TARGET, "--wanted-error", wanted).split())
+    assert answer in printed
+    assert "RMSE" in printed and "flat curve speaks only of linear models" in printed
+
+
+@pytest.mark.slow
+def test_classes_get_an_accuracy(run, tmp_path):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(600, 30)), random.integers(2, size=600)
+    X[:, 0] += 2 * y
+    np.savez(file := tmp_path / "classes.npz", X=X, y=np.array(["cat", "dog"])[y])
+    result = json.loads(run(file, "--wanted-accuracy", 0.75, "--samples", 100_000, "--json"))["forecast"]
+    # The best rule errs when the noise exceeds half the distance between the classes.
+    assert result["accuracy_lower"][0] < special.ndtr(1) < result["accuracy_upper"][0]
+    assert 30 < result["samples_for_accuracy"]["estimate"] < 150
+    printed = " ".join(run(file, "--wanted-accuracy", 0.95, "--plot", tmp_path / "plot.svg").split())
+    assert "An accuracy of 95% is out of reach" in printed and "not a logistic probe's" in printed
+    assert all(label in (tmp_path / "plot.svg").read_text() for label in ("commonest class", "wanted"))
+
+
+def test_agreement_is_not_claimed_without_a_comparison(run, tmp_path):
+    X = np.random.default_rng(0).normal(size=(20, 10))
+    np.savez(tmp_path / "peak.npz", X=X[:, 1:], y=X.sum(1))
+    printed = run(tmp_path / "peak.npz", "--ridge", 0)
+    assert "Not checked" in printed and "agree" not in printed
+
+
 def test_a_projection_to_half_the_columns_loses_half_the_signal(run, table):
     result = json.loads(run(table, "--target", TARGET, "--width", 20, "--ridge", 1, "--standardize", "--json"))
     assert result["test_error"][-1] == pytest.approx(16 + 20, rel=0.06)
@@ -76,6 +120,9 @@ def test_heavy_tails_get_the_warning(run, tmp_path):
         (["--target", "x1", "--samples", "1"], "--samples must be at least 2"),
         (["--target", "x1", "--ridge", "-1"], "--ridge must be zero or positive"),
         (["--target", "x1", "--wanted-error", "nan"], "--wanted-error must be positive"),
+        (["--target", "x1", "--wanted-accuracy", "90"], "--wanted-accuracy must be a share between 0 and 1"),
+        (["--target", "x1", "--wanted-accuracy", "0.9"], "add --classes"),
+        (["--target", "x1", "--wanted-accuracy", "0.9", "--width", "5"], "not forecast for random features"),
         (["--target", "x1", "--classes"], "3000 classes in 3000 rows"),
         (["--target", "x1", "--plot", "a.txt"], "--plot must be a file ending in"),
     ],

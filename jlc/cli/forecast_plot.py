@@ -1,0 +1,95 @@
+"""The picture of `jlc forecast`: the accuracy or RMSE, and beside it the gain."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from jlc.cli.forecast_outlook import Outlook
+from jlc.cli.forecast_report import gain_in_words
+from jlc.files.writing import replacing
+from jlc.forecasting.forecast import Forecast
+from jlc.plot.curves import curve
+
+_TARGET = {"color": "#D55E00", "linewidth": 1.1, "label": "wanted"}
+_BASELINE = {"color": "0.35", "linewidth": 0.9, "linestyle": ":"}
+_FORECAST = "forecast, with 90% interval"
+
+
+def save_plot(outlook: Outlook, path: Path) -> None:
+    pilot, sizes = outlook.pilot, _sizes(outlook)
+    result = pilot.forecast(sizes, outlook.model, tune=outlook.tune)
+    figure = Figure(figsize=(8.6, 3.9), dpi=130, layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=(3, 2))
+    left.set_xscale("log")
+    right.set_xscale("log")
+    (_draw_error if result.accuracy is None else _draw_accuracy)(left, outlook, sizes, result)
+    _draw_gain(right, outlook, sizes, result)
+    entries = {}
+    for ax in left, right:
+        ax.axvline(pilot.n_samples, color="0.6", linewidth=0.8, linestyle="--", label="rows so far")
+        ax.set_xlabel("labelled rows")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 3) if sizes[-1] < 300 * sizes[0] else (1,), numticks=6))
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda size, _: f"{size:,.0f}" if size < 1e6 else f"{size:.0e}"))
+        ax.xaxis.set_minor_formatter(NullFormatter())
+        entries |= {label: handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
+        if legend := ax.get_legend():
+            legend.remove()
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=5, frameon=False, fontsize="small")
+    warning = "Warning: do not trust this forecast; see the report" * any(n.startswith("Warning") for n in result.notes)
+    title = "\n".join(filter(None, [f"Predicting {pilot.target:.60}", gain_in_words(outlook), warning]))
+    figure.suptitle(title, fontsize="medium", parse_math=False)
+    with replacing(path) as draft:
+        figure.savefig(draft)
+
+
+def _sizes(outlook: Outlook) -> np.ndarray:
+    """From the real fits to the largest size, or to a target that lies not far beyond it."""
+    ends = [*outlook.sizes, outlook.check.n_samples[0], outlook.pilot.n_samples]
+    needed = [1.2 * part.estimate for part in (outlook.for_error, outlook.for_accuracy) if part is not None]
+    largest = max(size for size in ends + needed if size <= 10 * max(ends))
+    return np.union1d(np.geomspace(min(ends), largest, 60), outlook.pilot.n_samples)
+
+
+def _draw_accuracy(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast) -> None:
+    band = result.accuracy_lower, result.accuracy_upper
+    curve(sizes, result.accuracy, band=band, label=_FORECAST, ylabel="accuracy of the ridge classifier", ax=ax)
+    if outlook.tune:
+        size, accuracy = outlook.pilot.n_samples, outlook.check.left_out_accuracy
+        curve([size], points=[accuracy], color="black", label="measured", ax=ax)
+    ax.axhline(np.max(np.asarray(outlook.pilot.class_shares)), label="commonest class", **_BASELINE)
+    if outlook.wanted_accuracy is not None:
+        ax.axhline(outlook.wanted_accuracy, **_TARGET)
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.locator_params(axis="y", steps=[1, 2, 5, 10])
+
+
+def _draw_error(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast) -> None:
+    check, variance = outlook.check, outlook.pilot.target_variance
+    error, lower, upper = np.sqrt([result.test_error, result.lower, result.upper])
+    curve(sizes, error, band=(lower, upper), label=_FORECAST, ylabel="RMSE", ax=ax)
+    measured = np.sqrt(check.test_error)
+    bars = check.test_error_se / np.maximum(measured, np.finfo(float).tiny)
+    curve(check.n_samples, points=measured, errors=bars, color="black", label="measured, ± 2 SE", ax=ax)
+    ax.axhline(variance**0.5, label="predicting the mean", **_BASELINE)
+    if outlook.wanted_error is not None:
+        ax.axhline(outlook.wanted_error**0.5, **_TARGET)
+    ax.set_ylim(bottom=0)
+    shares = np.array([0, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97])
+    twin = ax.secondary_yaxis("right")
+    twin.set_yticks(np.sqrt(variance * (1 - shares)), [f"{share:g}" for share in shares])
+    twin.set_ylabel("R²")
+
+
+def _draw_gain(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast) -> None:
+    ahead = sizes >= outlook.pilot.n_samples
+    gain, lower, upper = np.array([result.gain, result.gain_lower, result.gain_upper])[:, ahead]
+    curve(sizes[ahead], gain, band=(lower, upper), ylabel="share of the squared error removed", ax=ax)
+    if outlook.wanted_error is not None and (share := 1 - outlook.wanted_error / result.test_error[ahead][0]) > 0:
+        ax.axhline(share, **_TARGET)
+    # A fixed least height keeps a negligible gain from filling the panel.
+    ax.set_ylim(top=max(ax.get_ylim()[1], 0.1))
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.locator_params(axis="y", steps=[1, 2, 5, 10])

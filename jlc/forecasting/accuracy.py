@@ -1,0 +1,117 @@
+"""The accuracy of the ridge classifier, which picks the class of the highest one-hot score.
+
+A row's scores are the class shares, plus a slope times its centred label, plus scatter. The pilot's
+leave-one-out scores are split in that way, and the theory says how the slope and the size of the scatter
+change with the samples and the ridge. So the real confusions and tails are kept.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jlc.estimation.leave_one_out import LeaveOneOut
+from jlc.forecasting.curves import ridge_solution, squared_errors
+from jlc.forecasting.fitted import Fitted
+from jlc.problem.models import Linear
+
+_DRAWS = slice(33)
+_RIVALS = 12
+"""The wrong classes of highest score that are followed for each row."""
+_LARGEST_ERROR = 1.5
+"""Over the target's variance. Nearer to a peak of error the scatter is unlike the pilot's."""
+_ROW_SPREAD = 1.2
+"""How much more the forecast varies between pilots than a binomial rate does."""
+_METHOD_ERROR = 0.2
+"""The method's own standard error, as a share of the change that it forecasts."""
+
+
+class _Scores(NamedTuple):
+    """Leave-one-out scores, split. Each row has its own class first, and then its strongest rivals."""
+
+    shares: np.ndarray
+    scatter: np.ndarray
+    slope: float
+
+    def hits(self, slope: float, spread: float) -> np.ndarray:
+        """Whether each row is classed rightly, with this slope and its scatter times `spread`, smoothed by a kernel."""
+        scores = (1 - slope) * self.shares + spread * self.scatter
+        margins = slope + scores[:, 0] - scores[:, 1:].max(1)
+        return special.ndtr(margins / max(0.7 * len(margins) ** (-1 / 3) * margins.std(), 1e-12))
+
+
+def accuracies(fitted: Fitted, labels: np.ndarray, ridges: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The accuracy and the balanced accuracy, each with the ends of its 90% interval: shape (2, 3, *points)."""
+    shape = np.broadcast_shapes(ridges.shape, sizes.shape)
+    ridges, sizes = (np.broadcast_to(part, shape).ravel() for part in (ridges, sizes))
+    kappa, slopes, spreads = _slope_and_spread(fitted, ridges, sizes)
+    sources = _source_ridges(fitted, kappa)
+    _, source_slopes, source_spreads = _slope_and_spread(fitted, sources, np.array(float(fitted.size)))
+    scores_at = functools.lru_cache(1)(functools.partial(_split_scores, fitted, labels))
+    weights = _row_weights(labels, fitted.sample.left_out)
+
+    results = np.full((2, 3, len(sizes)), np.nan)
+    for point in np.flatnonzero((1 - slopes[0]) ** 2 + spreads[0] ** 2 < _LARGEST_ERROR * (1 + 1 / sizes)):
+        scores = scores_at(sources[point])
+        changes = slopes[:, point] / source_slopes[:, point], spreads[:, point] / source_spreads[:, point]
+        hits = [scores.hits(scores.slope * slope, spread) for slope, spread in zip(*changes, strict=True)]
+        # The arcsine gives a binomial rate a constant variance.
+        angles = np.arcsin(np.sqrt(np.clip(np.array([scores.hits(scores.slope, 1), *hits]) @ weights, 0, 1)))
+        start, estimate, draws = angles[0], angles[1], angles[2:]
+        variance = _ROW_SPREAD**2 * (weights**2).sum(0) / 4 + ((draws - estimate) ** 2).mean(0)
+        half = special.ndtri(0.95) * np.sqrt(variance + (_METHOD_ERROR * (estimate - start)) ** 2)
+        results[..., point] = np.sin(np.clip([estimate, estimate - half, estimate + half], 0, np.pi / 2)).T ** 2
+    return results.reshape(2, 3, *shape)
+
+
+def left_out_accuracy(fitted: Fitted, labels: np.ndarray) -> float:
+    """The share of the pilot's rows that the others class rightly, at its best ridge."""
+    left_out = fitted.sample.left_out
+    return float((_left_out_scores(fitted, fitted.sample.best_ridge).argmax(1) == labels[left_out.indices]).mean())
+
+
+def _slope_and_spread(fitted: Fitted, ridges: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """κ, and for the estimate and each draw the slope a and the spread b, where error/variance = (1 − a)² + b²."""
+    modes, model = fitted.modes, Linear(ridges)
+    power, noise = (part[_DRAWS] for part in modes.with_draws())
+    variance = (power @ modes.multiplicities + noise)[:, None]
+    kappa = ridge_solution(fitted, model, sizes)[0]
+    slope = power * modes.multiplicities @ (modes.eigenvalues / (modes.eigenvalues + kappa[:, None])).T / variance
+    error = squared_errors(fitted, model, sizes, _DRAWS) / variance
+    return kappa, slope, np.sqrt(np.maximum(error - (1 - slope) ** 2, 1e-12))
+
+
+def _source_ridges(fitted: Fitted, kappa: np.ndarray) -> np.ndarray:
+    """The ridge at which the pilot has the same κ, so that it has learned the same modes, but no less than its best."""
+    modes, best = fitted.modes, fitted.sample.best_ridge
+    learned = modes.eigenvalues / (modes.eigenvalues + kappa[:, None]) @ modes.multiplicities
+    # Under a larger ridge the scores are mostly the intercept's, which leaving a row out turns against that row.
+    largest = 100 * modes.eigenvalues @ modes.multiplicities
+    return np.maximum(np.minimum(kappa * (fitted.size - 1 - learned), largest), best)
+
+
+def _left_out_scores(fitted: Fitted, ridge: float) -> np.ndarray:
+    left_out, y = fitted.sample.left_out, fitted.rows.y
+    scores = y[left_out.indices] - left_out.residuals(ridge)
+    if y.shape[1] == 1:
+        return np.hstack([y.max() - scores, scores - y.min()]) / np.ptp(y)
+    return scores[:, y.any(0)]
+
+
+def _split_scores(fitted: Fitted, labels: np.ndarray, ridge: float) -> _Scores:
+    scores, shares = _left_out_scores(fitted, ridge), np.bincount(labels) / len(labels)
+    own = labels[fitted.sample.left_out.indices, None] == np.arange(len(shares))
+    centred, signal = scores - scores.mean(0), own - shares
+    slope = float((centred * signal).sum() / (signal**2).sum())
+    order = np.argsort(np.where(own, -np.inf, -scores), axis=1)[:, : 1 + _RIVALS]
+    return _Scores(shares[order], np.take_along_axis(centred - slope * signal, order, axis=1), slope)
+
+
+def _row_weights(labels: np.ndarray, left_out: LeaveOneOut) -> np.ndarray:
+    """A column for the accuracy, and one for the balanced accuracy."""
+    counts = np.bincount(labels)
+    # A class may be rare by luck, so counts shrink to their mean by the share of their scatter that is chance.
+    chance = counts.mean() * (len(counts) - 1) / max(((counts - counts.mean()) ** 2).sum(), 1e-9)
+    balanced = 1 / (counts + min(chance, 1) * (counts.mean() - counts))[labels[left_out.indices]]
+    return np.column_stack([np.full(len(balanced), 1 / len(balanced)), balanced / balanced.sum()])

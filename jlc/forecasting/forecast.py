@@ -1,0 +1,114 @@
+"""`forecast`: the test error at other sample sizes, with an interval and a check against real fits."""
+
+from dataclasses import replace
+
+import equinox as eqx
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from jlc.estimation.rows import checked_rows
+from jlc.forecasting.accuracy import accuracies
+from jlc.forecasting.checking import check
+from jlc.forecasting.curves import best_ridges, is_ridge_regression, squared_errors, with_ridge
+from jlc.forecasting.fitted import Fitted, notes_on_codes
+from jlc.forecasting.measurement import seed_of
+from jlc.numerics.arrays import is_concrete
+from jlc.numerics.records import Record
+from jlc.problem.checks import Rule, numbers
+from jlc.problem.models import Model, problem_shape
+from jlc.problem.tasks import Task
+
+SIZES = Rule("at least 2, as the intercept takes one sample, and finite", lambda x: (x >= 2) & (x < np.inf))
+_THEORY_ERROR = 0.015
+"""The relative error allowed for rows that are not Gaussian, however many there are."""
+_CHANGE_ERROR = 0.15
+"""The same, as a share of the change in log error from the pilot's size."""
+_LARGEST_CHANGE = 0.5
+"""In log error. Larger changes come from leaving a peak, and the error beyond it does not depend on its height."""
+
+
+class Forecast(Record):
+    """What a fit with an intercept reaches, on average over training sets. Each interval is a 90% one."""
+
+    test_error: np.ndarray
+    """The mean squared error, averaged over targets."""
+    lower: np.ndarray
+    upper: np.ndarray
+    notes: tuple[str, ...] = eqx.field(static=True)
+    """What was left out or assumed. A note that starts with "Warning" says not to trust the forecast."""
+    ridge: np.ndarray | None = None
+    gain: np.ndarray | None = None
+    """The share of the error at the pilot's own size that is removed."""
+    gain_lower: np.ndarray | None = None
+    gain_upper: np.ndarray | None = None
+    accuracy: np.ndarray | None = None
+    """The ridge classifier's: `None` without classes or signal and for other models, and NaN near a peak of error."""
+    accuracy_lower: np.ndarray | None = None
+    accuracy_upper: np.ndarray | None = None
+    balanced_accuracy: np.ndarray | None = None
+    """The mean over classes of the share of their rows that are classed rightly."""
+    balanced_accuracy_lower: np.ndarray | None = None
+    balanced_accuracy_upper: np.ndarray | None = None
+
+
+def forecast(key: jax.Array, X: ArrayLike, y: ArrayLike, model: Model, n_samples: ArrayLike) -> Forecast:
+    """The test error that `model` would reach with `n_samples` rows like those of `X` and `y`.
+
+    `ridge` is scikit-learn's `alpha`. Sizes and the model's numbers broadcast, and must be concrete.
+    `key` draws the subsets for a check against real fits, whose outcome is in `notes`.
+    To ask several questions of the same rows, use `Pilot`.
+    """
+    sizes = checked_sizes(model, n_samples)
+    seed, rows = seed_of(key), checked_rows(X, y)
+    fitted = Fitted(rows, seed)
+    notes = (*notes_on_codes(rows.y), *fitted.notes, *check(fitted, model, tune=False).notes)
+    return replace(extrapolate(fitted, model, sizes, tune=False), notes=notes)
+
+
+def checked_sizes(model: Model, n_samples: ArrayLike) -> np.ndarray:
+    sizes = numbers("n_samples", n_samples, SIZES)
+    problem_shape(Task(1), model, n_samples=sizes)
+    if not is_concrete(model, sizes):
+        raise TypeError("the arguments of forecast cannot be traced: use predict with Task.from_data, which can be")
+    return np.asarray(sizes)
+
+
+def extrapolate(fitted: Fitted, model: Model, sizes: np.ndarray, tune: bool, classify: bool = True) -> Forecast:
+    """A forecast without its notes. With `tune`, the best ridge at each size replaces the model's."""
+    ridge, errors = _errors(fitted, model, sizes, tune)
+    present = _errors(fitted, model, np.full((1,) * (errors.ndim - 1), float(fitted.size)), tune)[1]
+    # The draws take residuals to be Gaussian, and the theory to be exact. Each gets one quantile of what that omits.
+    normal = special.ndtri((np.arange(len(errors) - 1) + 0.5) / (len(errors) - 1))
+    normal = np.append(0, normal).reshape(-1, *(1,) * (errors.ndim - 1))
+    tails = fitted.sample.excess_variance
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        change = np.log(present / errors)
+        beyond = (sizes > fitted.size) * np.fmin(np.abs(change[0]), _LARGEST_CHANGE)
+        error = _interval(errors * np.exp(normal * np.sqrt(tails + _THEORY_ERROR**2 + (_CHANGE_ERROR * beyond) ** 2)))
+        # The change rests on the rows that are hardest to fit, so heavy tails blur it more than they do the level.
+        gain = _interval(-np.expm1(-change * np.exp(normal * np.sqrt(9 * tails + _CHANGE_ERROR**2))))
+
+    classified = ()
+    if classify and fitted.labels is not None and fitted.modes.has_signal and is_ridge_regression(model):
+        classified = accuracies(fitted, fitted.labels, ridge, sizes).reshape(6, *ridge.shape)
+    return Forecast(*error, (), ridge, *gain, *map(np.asarray, classified))
+
+
+def _errors(fitted: Fitted, model: Model, sizes: np.ndarray, tune: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The ridge at each point, and the errors there of the estimate and the draws."""
+    if tune:
+        model = with_ridge(model, best_ridges(fitted, model, sizes))
+    errors = squared_errors(fitted, model, sizes)
+    if tune and not fitted.modes.has_signal:
+        # The best ridge for noise learns nothing, but a relation that showed itself would be given a smaller one.
+        smaller = with_ridge(model, best_ridges(fitted, model, sizes, slice(None)))
+        errors[1:] = np.minimum(errors, squared_errors(fitted, smaller, sizes))[1:]
+    return np.broadcast_to(model.ridge, errors.shape[1:]).copy(), errors
+
+
+def _interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The estimate, which comes first, and an interval that holds it and 90% of the draws."""
+    lower, upper = np.quantile(values[1:], [0.05, 0.95], axis=0, method="nearest")
+    return np.asarray(values[0]), np.asarray(np.minimum(lower, values[0])), np.asarray(np.maximum(upper, values[0]))
