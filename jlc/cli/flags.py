@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +27,8 @@ class Problem:
     """Each field is a flag."""
 
     dim: Annotated[float | None, _flag("Task", "Input dimension.", show_default="the file's size, or 100")] = None
-    spectrum: Annotated[Path | None, _flag("Task", "File of eigenvalues or a covariance: .txt, .csv or .npy.")] = None
+    spectrum: Annotated[Path | None, _flag("Task", "File of eigenvalues or a covariance: text, .npy and more.")] = None
+    column: Annotated[str | None, _flag("Task", "The column or array of that file to take.", metavar="NAME")] = None
     decay: Annotated[float | None, _flag("Task", "Eigenvalues (dim/j)^DECAY, instead of all 1.")] = None
     noise_variance: Annotated[float, _flag("Task", "Variance of the label noise.")] = 0
     model: Annotated[
@@ -45,11 +47,9 @@ class Problem:
 
     @functools.cached_property
     def listed(self) -> "jlc.Empirical | None":
-        if self.spectrum is None:
-            return None
-        from jlc.files.spectrum_files import read_spectrum
-
-        return read_spectrum(self.spectrum)
+        if self.spectrum is None and self.column is not None:
+            raise ValueError("--column names a column of the file in --spectrum: give that too")
+        return None if self.spectrum is None else load_spectrum(self.spectrum, self.column)
 
     def build(self, **changes: Any) -> "tuple[jlc.Task, jlc.Model]":
         """The task and the model. `changes` replace flags, and `width2` is the second layer's width."""
@@ -87,6 +87,22 @@ class Problem:
         if name not in allowed:
             raise ValueError(f"cannot vary {name!r}: choose from {', '.join(allowed).replace('_', '-')}")
         return name, values
+
+
+def load_spectrum(path: Path, column: str | None = None) -> "jlc.Empirical":
+    """Read a file of eigenvalues or a covariance, and say what was left out. Errors name the file."""
+    from jlc.files.spectra import read_spectrum
+
+    try:
+        array, notes = read_spectrum(path, column)
+        if array.dtype.kind not in "iuf":
+            raise ValueError(f"it must hold real numbers, got {array.dtype}")
+        spectrum = jlc.Empirical(array) if array.ndim == 1 else jlc.Empirical.from_covariance(array)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    for note in notes:
+        print(f"note: {path}: {note}", file=sys.stderr)
+    return spectrum
 
 
 def with_problem(command: Callable[..., None]) -> Callable[..., None]:

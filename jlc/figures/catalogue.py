@@ -9,6 +9,7 @@ from jlc.figures.drawing import draw
 from jlc.figures.panels import Figure
 from jlc.figures.study import Effort
 from jlc.figures.tables import agreement, simulation_table, theory_table
+from jlc.files.writing import check_destination, replacing
 from jlc.problem.models import LearnedFeatures, RandomFeatures
 
 FIGURES: dict[str, Callable[[Effort], Figure]] = {
@@ -33,12 +34,16 @@ def write_figures(names: Sequence[str], folder: Path, effort: Effort) -> Iterato
             raise ValueError(f"there is no figure {typed!r}: choose from {', '.join(FIGURES)}")
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"the output must be a folder, but {folder} is a file")
-    folder.mkdir(parents=True, exist_ok=True)
+    for name in chosen:
+        for ending in (".png", "-theory.csv", "-simulation.csv"):
+            check_destination("--output", folder / f"{name}{ending}", (".png", ".csv"))
     for name in chosen:
         figure, picture = FIGURES[name](effort), folder / f"{name}.png"
         simulations = simulation_table(figure)
         for kind, table in (("theory", theory_table(figure)), ("simulation", simulations)):
             if table is not None:
-                table.to_csv(folder / f"{name}-{kind}.csv", index=False, float_format="%.12g")
-        draw(figure).savefig(picture, dpi=130)
+                with replacing(folder / f"{name}-{kind}.csv") as draft:
+                    table.to_csv(draft, index=False, float_format="%.12g")
+        with replacing(picture) as draft:
+            draw(figure).savefig(draft, dpi=130)
         yield f"{picture}: {'theory only' if simulations is None else agreement(simulations)}"

@@ -1,1 +1,1 @@
-"""Reading tables and spectra, and writing results."""
+"""Reading tables and spectra, and writing results. Nothing here needs JAX."""

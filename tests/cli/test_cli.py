@@ -52,6 +52,13 @@ def test_curve_reads_a_singular_covariance(run):
     assert matplotlib.image.imread("curve.png").std() > 0.05
 
 
+def test_curve_takes_a_named_column_and_says_so(run):
+    pd.DataFrame({"share": np.full(100, 0.01), "variance": [2] * 50 + [0] * 50}).to_csv("modes.csv")
+    printed = run("curve --spectrum modes.csv --column variance --samples 10,20,40 --output curve.csv")
+    assert printed.err == "note: modes.csv: Read only the column 'variance'.\n"
+    assert_allclose(pd.read_csv("curve.csv").excess_error, [0.8, 0.6, 0.2])
+
+
 @pytest.mark.slow
 def test_curve_simulates(run):
     printed = run("curve --dim 20 --samples 2:15:4 --simulate 400 --output curve.csv --plot curve.svg").out
@@ -122,6 +129,9 @@ OPTIMIZE = "optimize --samples 50 --metric gibbs_error"
         ("curve --spectrum absent.txt", "absent.txt: No such file"),
         ("curve --spectrum values.csv --decay 2", "give one of them"),
         ("curve --spectrum values.csv --output values.csv", "overwrite the input"),
+        ("curve --spectrum values.csv --output new/../values.csv", "overwrite the input"),
+        ("curve --column a", "--spectrum"),
+        ("curve --spectrum values.csv --column a", "--column 'a' is not a column"),
         ("curve --output values.csv/curve.csv", "not a writable folder"),
         ("curve --plot curve.doc", ".png or .pdf or .svg"),
         ("curve --samples 2.5,3,4 --simulate 5", "whole number"),

@@ -90,3 +90,6 @@ def test_bad_arguments_are_refused_before_any_work(tmp_path, capsys):
     (tmp_path / "file").touch()
     assert main(["figures", "--output", str(tmp_path / "file")]) == 1
     assert "is a file" in capsys.readouterr().err
+    (tmp_path / "B1.png").mkdir()
+    assert main(["figures", "A1", "B1", "--output", str(tmp_path)]) == 1
+    assert "B1.png" in capsys.readouterr().err and not (tmp_path / "A1.png").exists()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from jlc.files.spectrum_files import read_spectrum
+from jlc.cli.flags import load_spectrum as read_spectrum
 
 pytestmark = pytest.mark.filterwarnings("error")
 

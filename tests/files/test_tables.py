@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jlc.files.table_cleaning import clean
-from jlc.files.table_files import read_table
+from jlc.files.datasets import read_dataset
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -24,12 +23,12 @@ HEADER, BODY = CLEAN.split("\n", 1)
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, target="Price", drop=(), classes=False, standardize=False):
+    def read(content, target="Price", **options):
         path, targets = tmp_path / "table", [target] if target else []
         if isinstance(content, pd.DataFrame):
             content = content.to_csv(index=False)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return clean(read_table(path, targets), targets, list(drop), classes=classes, standardize=standardize)
+        return read_dataset(path, targets, **options)
 
     return read
 
@@ -169,4 +168,4 @@ def test_a_large_text_file_is_refused_unread(tmp_path):
     with (tmp_path / "large.csv").open("wb") as file:
         file.truncate(101_000_000)
     with pytest.raises(ValueError, match="101 MB, past the limit of 100 MB"):
-        read_table(tmp_path / "large.csv", ["y"])
+        read_dataset(tmp_path / "large.csv", ["y"])

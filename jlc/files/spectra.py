@@ -1,0 +1,162 @@
+"""A user's file of eigenvalues or of a covariance. No entry may be lost, so the rules are stricter than a table's."""
+
+import contextlib
+import re
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from jlc.files.cells import is_number, is_word
+from jlc.files.features import IDENTIFIER
+from jlc.files.formats import Arrays, opened
+from jlc.files.layout import SUMMARY, counts_up, find_table
+from jlc.files.rounding import settle_list, settle_matrix
+from jlc.files.tables import Table, from_frame, listed, loosely
+from jlc.files.text import Sheet, split
+
+
+def read_spectrum(path: Path, column: str | None = None) -> tuple[np.ndarray, list[str]]:
+    """A list of eigenvalues or a square matrix, and notes on what was left out. `column` names a column or an array."""
+    with opened(path) as content:
+        if isinstance(content, dict):
+            array, notes = _from_arrays(content, column)
+        else:
+            content = split(_unwrapped(content)) if isinstance(content, str) else content
+            table = find_table(content) if isinstance(content, Sheet) else from_frame(content)
+            array, notes = _from_table(path, table, column), table.notes
+    if array.ndim < 2 or (array.ndim == 2 and 1 in array.shape):
+        return settle_list(path, array.ravel()), notes
+    if array.ndim > 2 or len(array) != array.shape[1]:
+        raise ValueError(
+            f"expected a list of eigenvalues or a square covariance, got shape {array.shape}. Name the column of "
+            "eigenvalues with --column. For rows of data, save numpy.cov(X, rowvar=False) or use jlc forecast"
+        )
+    return array if isinstance(content, dict) else settle_matrix(path, array), notes
+
+
+def _from_arrays(arrays: Arrays, name: str | None) -> tuple[np.ndarray, list[str]]:
+    if name not in arrays and (name is not None or len(arrays) != 1):
+        raise ValueError(f"it holds {listed(arrays) or 'no arrays'}: name one array with --column")
+    array = arrays[name or next(iter(arrays))]()
+    if array.dtype.kind != "c":
+        return array, []
+    if np.abs(array.imag).max(initial=0) > 1e-6 * np.abs(array).max(initial=0):
+        raise ValueError("it holds complex numbers, which a covariance cannot have: compute them with eigvalsh")
+    return array.real, ["Left out imaginary parts that are zero up to rounding."]
+
+
+def _unwrapped(text: str) -> str:
+    """Without comments, and with each bracketed row on one line. An error value such as #N/A is no comment."""
+    text = re.sub(r"#(?!N/A|[A-Z/0]+[!?]).*|^```.*", "", re.sub(r"\r\n?", "\n", text), flags=re.MULTILINE)
+    # R prints the place of a line's first entry in brackets.
+    if re.search(r"\][ \t]*[-+.\d]", text):
+        return text
+    text = re.sub(r"\[[^\[\]]*\]", lambda row: row[0].replace("\n", " ") + "\n" * row[0].count("\n"), text)
+    return re.sub(r"[\[\]]", " ", re.sub(r"\][ ,]*\[", "\n", text))
+
+
+def _from_table(path: Path, table: Table, column: str | None) -> np.ndarray:
+    chosen, labels = list(range(len(table.columns))), None
+    titled = [name for name in table.names if loosely(name) in ("eigenvalue", "eigenvalues")]
+    if column is not None or (len(titled) == 1 < len(chosen) and len(table.lines) > 1):
+        chosen = table.find("--column", column := column or titled[0])
+        table.notes += [f"Read only the column {column!r}."] * (len(chosen) < len(table.columns))
+    elif len(chosen) > 1 and _labels_rows(table):
+        labels = table.columns[chosen.pop(0)]
+        table.notes.append("Left out the first column, which labels the rows.")
+    _check_heading(path, table, chosen)
+    if column is None:
+        _check_commas(table)
+    array = np.stack([_numbers(table, index) for index in chosen], axis=1)
+    first, line = [str(table.columns[index][0]) for index in chosen], table.lines[0]
+    if first == ["0"] and not table.above and len(array) > 2 and _falls(array[1:, 0]):
+        raise ValueError(f"line {line} may be a heading from pandas: remove it, or write 0.0 for an eigenvalue")
+    if len(first) > 1 and len(array) in (2, len(first) + 1) and len(array) != len(first) and counts_up(first):
+        table.notes.append(f"Took line {line} as the header.")
+        array = array[1:]
+    if len(array) == 1:
+        return _without_total(path, array[0], [table.names[index] for index in chosen], table.notes)
+    if len(chosen) == 1:
+        return _without_total(path, array[:, 0], [] if labels is None else list(map(str, labels)), table.notes)
+    return array
+
+
+def _check_commas(table: Table) -> None:
+    """Two columns without a header may be one, split at its decimal commas or its thousands."""
+    if table.separator == "," and table.names == ["1", "2"] and len(table.lines) > 2:
+        rest = r"\d+" if counts_up(table.columns[0]) else r"\d+|\d{3}\.\d+"
+        if all(re.fullmatch(rf"(.* )?[\d.]+,({rest})", ",".join(row)) for row in zip(*table.columns, strict=True)):
+            raise ValueError(
+                f"line {table.lines[0]} may hold two numbers or a decimal comma: write one number, with a point, "
+                "or add --column 2"
+            )
+
+
+def _falls(values: np.ndarray) -> bool:
+    return bool((np.diff(values) <= 0).all() and values[0] > values[-1])
+
+
+def _labels_rows(table: Table) -> bool:
+    """Whether the first column holds names or numbers the rows. A square table of numbers has no such column."""
+    cells, name = [str(cell).removesuffix(".0") for cell in table.columns[0]], table.names[0]
+    rows, columns = len(cells), len(table.columns)
+    if rows == 1 and counts_up(cells) and table.above and len(table.above[-1].cells) == columns - 1:
+        raise ValueError(f"the {cells[0]} on line {table.lines[0]} may be a row's name: write one number on each line")
+    if all(map(is_word, cells)):
+        return (
+            rows > 1
+            or bool(table.above and table.above[-1].filled >= columns - 1)
+            or not re.search(r"[\s=(:][-+.]?\d", cells[0])
+        )
+    fits = rows != columns and (columns in (2, rows + 1) or rows == 1)
+    return fits and ((bool(IDENTIFIER.fullmatch(name)) and len(set(cells)) == rows) or (rows > 1 and counts_up(cells)))
+
+
+def _check_heading(path: Path, table: Table, chosen: list[int]) -> None:
+    """A matrix that lost a row is no longer square, but a list would not show the loss."""
+    if not table.above or len(chosen) > 1:
+        return
+    (line, cells), width = table.above[-1], len(table.columns)
+    text, gap = " ".join(cells).strip(), width > 1 and table.above[-1].filled < width and bool(cells[0])
+    headed = len(table.above) > 1 and table.above[-2].filled >= width - 1 and len(cells) == width
+    if headed and (gap or re.search(r"\d[.,]\d+\W*\w*$", text)):
+        raise ValueError(f"line {line} is below the header, so it must hold a plain number, got {text!r:.40}")
+    if gap or (cells[0] and re.search(r"\d", text)):
+        warnings.warn(f"{path}: line {line}, {text!r:.40}, is taken as a heading", stacklevel=2)
+
+
+def _numbers(table: Table, index: int) -> np.ndarray:
+    cells = table.columns[index]
+    with contextlib.suppress(ValueError):
+        if cells.dtype != object or (table.marks in (".", "") and "_" not in "".join(cells)):
+            return cells.astype(float)
+    for line, cell in zip(table.lines, cells, strict=True):
+        if not is_number(cell) or " " in cell or cell[0] == "(":
+            raise ValueError(
+                f"entry {index + 1} of line {line} must be a plain number, got {cell!r:.40}: "
+                "save the numbers alone, as numpy.savetxt does, or name their column with --column"
+            )
+    column = table.read(index)
+    table.notes += column.notes
+    return column.values
+
+
+def _without_total(path: Path, values: np.ndarray, labels: list[str], notes: list[str]) -> np.ndarray:
+    """A list's last entry may be the sum of the others, and its labels may show entries of another kind."""
+    is_sum = len(values) > 3 and values[-1] > 0 and np.isclose(values[:-1].sum(), values[-1], 2e-3, 0)
+    is_sum = is_sum and (values[0] > values[-2] or bool(labels)) and values[:-1].max() < 0.99 * values[-1]
+    stems = [re.sub(r"\d+", "", label) for label in labels]
+    stem, count = Counter(stems).most_common(1)[0] if stems else ("", 0)
+    odd = (
+        [label for label, own in zip(labels, stems, strict=True) if own != stem] if count > len(labels) / 2 + 1 else []
+    )
+    if labels and (SUMMARY.fullmatch(labels[-1]) or (is_sum and odd == labels[-1:])):
+        notes.append(f"Left out {labels[-1]!r}: a total.")
+        return values[:-1]
+    if odd:
+        raise ValueError(f"{odd[0]!r} is labelled unlike the other entries: remove it, or name the rest with --column")
+    if is_sum:
+        warnings.warn(f"{path}: the last entry, {values[-1]:g}, is the sum of the others. It is kept", stacklevel=2)
+    return values

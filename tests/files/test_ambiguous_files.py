@@ -1,0 +1,201 @@
+"""Files that invite a wrong guess: each is read rightly, reported, or refused with the flag that settles it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jlc.files.datasets import read_dataset
+from jlc.files.spectra import read_spectrum
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+FRAME = pd.DataFrame(np.random.default_rng(1).normal(9, size=(24, 4)).round(2), columns=["a", "b", "c", "y"])
+X, Y, BODY = FRAME.values[:, :3], FRAME.values[:, 3:], FRAME.to_csv(index=False, header=False)
+WHOLE = np.random.default_rng(1).permutation(900)[:24] + 10
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "file"
+
+
+@pytest.fixture
+def read(path):
+    def read(content, target="y", **options):
+        path.write_text(content if isinstance(content, str) else content.to_csv(index=False), encoding="utf-8")
+        return read_dataset(path, [target], **options)
+
+    return read
+
+
+def test_a_gap_in_the_first_row_does_not_make_it_a_header(read):
+    data = read("4,?,7,8.5\n" + BODY, "4")
+    assert_array_equal(data.y.ravel(), [8.5, *Y.ravel()])
+
+
+def test_labels_do_not_make_the_first_row_a_header(read):
+    rows = FRAME.assign(y=["Iris-one", "Iris-two"] * 12).to_csv(index=False, header=False)
+    data = read(rows, "4")
+    assert data.classes and data.names == ["1", "2", "3"]
+    assert_array_equal(data.X, X)
+    with pytest.raises(ValueError, match="'Iris-one' is not a column"):
+        read(rows, "Iris-one")
+    assert read("p,x,s\ne,x,y\ne,b,s\n" * 8, "1").X.shape == (24, 4)
+
+
+@pytest.mark.parametrize("first", ["4,oops,7,8", "1,2,3,4"])
+def test_a_first_row_that_may_be_either_needs_a_flag(read, first):
+    with pytest.raises(ValueError, match=r"line 1 .* --header or --no-header"):
+        read(f"{first}\n{BODY}", "4")
+    assert_array_equal(read(f"{first}\n{BODY}", "4", header=False).y[1:], Y)
+    assert_array_equal(read(f"{first}\n{BODY}", first[-1], header=True).y, Y)
+
+
+@pytest.mark.parametrize(("first", "target"), [("0,1,2,3", "3"), ("age,2019,2020,2021", "2021"), ("1,2,3,y", "y")])
+def test_a_header_of_numbers(read, first, target):
+    assert_array_equal(read(f"{first}\n{BODY}", target).y, Y)
+
+
+CLUTTERED = {
+    "rownames": FRAME.set_axis(np.sort(WHOLE)).to_csv(index_label="rownames"),
+    "write.table": FRAME.set_axis(WHOLE).to_csv(sep=" ", index_label=False),
+    "savetxt": "# a b c y\n" + BODY.replace(",", " "),
+    "a comment on the target": "# y is in cm\na b c y\n" + BODY.replace(",", " "),
+    "Fortran": "a b c y\n" + FRAME.to_csv(index=False, header=False, sep=" ", float_format="%.4E").replace("E", "D"),
+    "spaces and a tab": "a  b  c  y  car\n"
+    + "".join(f'{row.replace(",", "  ")}\t"car {i}"\n' for i, row in enumerate(BODY.split())),
+    "Markdown": "| a | b | c | y |\n|---|---|---|---|\n" + "".join(f"|{r.replace(',', '|')}|\n" for r in BODY.split()),
+    "subtotal and footer": "a,b,c,y\n" + BODY.replace("\n", "\nSubtotal,1,2,3\n", 2) + "Source: a survey,,,\n",
+    "lists": FRAME.assign(a=[str(row) for row in X.tolist()])[["a", "y"]],
+    "printed arrays": FRAME.assign(a=[str(row) for row in X])[["a", "y"]],
+}
+
+
+@pytest.mark.parametrize("form", CLUTTERED)
+def test_clutter_is_left_out(read, form):
+    data = read(CLUTTERED[form])
+    assert_array_equal(np.hstack([data.X, data.y]), FRAME.values)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_missing_vector_is_filled(read, as_text):
+    frame = pd.DataFrame({"v": [None, *X[1:].tolist()], "y": Y.ravel()})
+    data = read(frame) if as_text else read_dataset(frame, ["y"])
+    assert_allclose(data.X, [X[1:].mean(0), *X[1:]])
+    assert data.notes == ["Filled missing cells with the column's mean: 'v1' (1), 'v2' (1), 'v3' (1)."]
+
+
+def test_a_column_of_vectors_goes_by_its_name_and_a_shortened_one_is_reported(read):
+    frame = FRAME.assign(v=X.tolist(), short=[f"[{a} ... {b}]" for a, b, _ in X])
+    assert "Dropped as lists that are uneven, shortened or not numbers: 'short'." in read(frame).notes
+    assert read(frame, drop=["v"]).names == ["a", "b", "c"]
+    assert_array_equal(read(frame, "v").y, X)
+
+
+def test_a_quantity_is_no_identifier_and_keep_saves_what_looks_like_one(read):
+    frame = FRAME.assign(**{"Reynolds number": WHOLE, "Sample Number": WHOLE, "dose": np.arange(24)})
+    assert "Dropped as identifiers: 'Sample Number', 'dose'." in read(frame).notes
+    assert_array_equal(read(frame, keep=["dose"]).X[:, 3:], np.c_[WHOLE, np.arange(24)])
+
+
+def test_a_minus_beside_a_plus_is_a_label(read):
+    assert_array_equal(read(FRAME.assign(y=["+", "-"] * 12)).y, np.tile(np.eye(2), (12, 1)))
+    assert len(read(FRAME.assign(y=["yes", "no", "-"] * 8)).y) == 16
+
+
+def test_a_code_for_missing_values_is_suspected_and_can_be_named(read):
+    frame = FRAME.assign(a=[-999.0, -999.0, *X[2:, 0]], kind=["x", "z", "refused"] * 8)
+    assert any("Warning: 'a' holds -999 in 2 row(s)" in note and "--missing" in note for note in read(frame).notes)
+    data = read(frame, missing=["-999", "refused"])
+    assert_allclose(data.X[:2, 0], X[2:, 0].mean())
+    assert data.names[3:] == ["kind=x", "kind=z"]
+    assert "In 'a', 2 cell(s) hold a code of --missing." in data.notes
+
+
+def test_reinterpreted_numbers_are_reported(read):
+    assert read(FRAME.assign(a=[f"{n},500" for n in WHOLE])).notes == [
+        f"In 'a', read '{WHOLE[0]},500' on line 2 as {WHOLE[0]}500, and the others alike."
+    ]
+
+
+@pytest.mark.parametrize("cell", ["1.2K", "3M", "15%", "1.5*^-6", "2×10^3"])
+@pytest.mark.parametrize("count", [1, 20])
+def test_a_multiplier_is_refused(read, cell, count):
+    with pytest.raises(ValueError, match=r"'a' has numbers with a multiplier, such as .* on line 2: .* --drop"):
+        read(FRAME.assign(a=[cell] * count + list(WHOLE[count:])))
+
+
+def test_a_gap_between_spaces_is_refused(read):
+    with pytest.raises(ValueError, match="line 2 has 3 entries"):
+        read("y a b c\n1.5    2.5 3.5\n" + BODY.replace(",", " "))
+
+
+def test_a_data_frame_is_cleaned_as_a_file_is():
+    frame = FRAME.assign(day=pd.date_range("2024-01-01", periods=24), y=pd.Categorical([3, 5] * 12)).set_index("a")
+    data = read_dataset(frame, ["y"])
+    assert (data.names, data.classes, data.notes[-1]) == (["a", "b", "c"], True, "Dropped as dates: 'day'.")
+
+
+VALUES = [0.6, 0.3, 0.1, 0.05]
+LISTS = {
+    '"","V1","V2","V3","V4"\n"1",0.6,0.3,0.1,0.05': "first column",
+    "0,1,2,3\n0.6,0.3,0.1,0.05": "as the header",
+    "part,variance\nPC1,0.6\nPC2,0.3\nPC3,0.1\nPC4,0.05\nTotal,1.05": "totals",
+    "part,variance\nPC1,0.6\nPC2,0.3\nPC3,0.1\nPC4,0.05\nAll parts,1.05": "'All parts': a total",
+    "PC1,PC2,PC3,PC4,Sum\n0.6,0.3,0.1,0.05,1.05": "'Sum': a total",
+    "eigenvalue,mode\n0.6,1\n0.3,2\n0.1,3\n0.05,4": "only the column 'eigenvalue'",
+    ",0\n7,0.6\n2,0.3\n5,0.1\n1,0.05": "first column",
+    "[0.6 0.3\n 0.1 0.05]": "",
+    "6.0D-01\n3.0D-01\n1.0D-01\n5.0D-02": "",
+}
+
+
+@pytest.mark.parametrize("text", LISTS)
+def test_only_eigenvalues_enter_a_list(path, text):
+    path.write_text(text)
+    values, notes = read_spectrum(path)
+    assert_array_equal(values, VALUES)
+    assert LISTS[text] in " ".join(notes)
+
+
+NOT_LISTS = {
+    "[1] 0.6 0.3 0.1": r"got '\[1\]'",
+    "{0.6, 0.3, 1.*^-1}": r"got '\{0.6'",
+    "array([0.6, 0.3, 0.1])": "got 'array",
+    "values = 0.6, 0.3, 0.1": "got 'values = 0.6'",
+    "ans =\n\n 1.0e-03 *\n\n 600\n 300": r"got '1.0e-03 \*'",
+    "(0.6+0j)\n(0.3+0j)": r"got '\(0.6\+0j\)'",
+    ",value\n0,about 0.6\n1,0.3\n2,0.1": "line 2 .* got 'about 0.6'",
+    "value\nabout 0.6\n0.3\n0.1": "line 2 .* got 'about 0.6'",
+    "part,value\nPC1,\nPC2,0.3\nPC3,0.1": "line 2 .* got 'PC1'",
+    "mode,value\n1,\n2,\n3,": "line 2 .* got ''",
+    "variance,share\n0.6,0.6\n0.3,0.3\n0.1,0.1": "--column",
+    "V1 V2 V3\n1 0.6 0.3 0.1": "may be a row's name",
+    "PC1,0.6\nPC2,0.3\nPC3,0.1\nPC4,0.05\nMedian,0.2": "'Median' is labelled unlike",
+    "value\n3,341.5\n1,250.5\n1,100.5": "two numbers or a decimal comma",
+}
+
+
+@pytest.mark.parametrize("text", NOT_LISTS)
+def test_a_doubtful_entry_is_named(path, text):
+    path.write_text(text)
+    with pytest.raises(ValueError, match=NOT_LISTS[text]):
+        read_spectrum(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [("900 2e-11 3e-12 5e-13", "3 eigenvalues, from 5e-13 to 2e-11"), ("0.6 0.3 0.1 0.05 1.05", "sum of the others")],
+)
+def test_suspect_entries_are_kept_with_a_warning(path, text, warning):
+    path.write_text(text)
+    with pytest.warns(UserWarning, match=warning):
+        assert_array_equal(read_spectrum(path)[0], np.array(text.split(), float))
+
+
+def test_the_rounding_of_float32_counts_as_zero(path):
+    with path.open("wb") as file:
+        np.save(file, np.float32([0.5, 0.25, -1e-6]))
+    with pytest.warns(UserWarning, match="leaves rank 2"):
+        assert_array_equal(read_spectrum(path)[0], [0.5, 0.25, 0])
