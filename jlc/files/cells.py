@@ -53,7 +53,7 @@ def is_number(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     """Text that is not a missing or mistyped number."""
-    return bool(re.search(r"^[\W_]*[^\W\d_]|[^\W\d_]{3}", cell)) and not _is_gap(cell)
+    return bool(re.search(r"^[\W_]*[^\W\d_]|[^\W\d_]{3}|\d(st|nd|rd|th)\b", cell)) and not _is_gap(cell)
 
 
 def decimal_marks(digits: str) -> str:
@@ -85,11 +85,14 @@ def read_column(name: str, cells: np.ndarray, lines: np.ndarray, file_marks: str
     enough = 0.8 * sum(count for cell, count in counts.items() if cell.casefold() not in _PLACEHOLDERS)
     matches = {cell: match for cell in counts if (match := _QUANTITY.fullmatch(_respelled(cell)))}
     units = {cell: match["before"] + (match["after"] or "") for cell, match in matches.items()}
-    kinds = Counter(units.values())
+    kinds = Counter(unit for cell, unit in units.items() if cell != "0")
     scaled = [cell for cell, unit in units.items() if _MULTIPLIER.fullmatch(unit)]
     scaled = scaled if 1 < len(kinds) <= len({units[cell] for cell in scaled}) + 1 else []
     powers = list(filter(_POWER_OF_TEN.fullmatch, counts))
     if (scaled or powers) and len(matches) + len(powers) > 0.8 * len(counts):
+        # A few values, such as 1B, 2B and 3, are categories.
+        if len(counts) <= 8:
+            return text
         raise ValueError(
             f"column {name!r} has numbers with a multiplier, such as {place((scaled or powers)[0])}: "
             "write them as 1200 or 1.2e3, or leave the column out with --drop"

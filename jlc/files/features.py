@@ -10,11 +10,12 @@ from jlc.files.tables import listed
 MOST_CATEGORIES = 200
 
 IDENTIFIER = re.compile(
-    r"|unnamed: \d+|index|idx|level_0|rows?[\W_]?(names?|labels?)?|number|(.*[\W_])?((uu)?id|no\.?|nr\.?|#)"
-    r"|(?-i:.*[a-z]I[Dd])|(row|line|record|sample|serial|case|subject|patient|customer|account|order|invoice|ticket"
-    r"|phone|id)[\W_]?number",
+    r"|unnamed: \d+|index|idx|level_0|rows?[\W_]?(names?|labels?)?|(.*[\W_])?(uu)?id|(?-i:.*[a-z]I[Dd])"
+    r"|((record|sample|serial|case|subject|patient|customer|account|order|invoice|phone)[\W_]?)?(number|no\.?|nr\.?|#)",
     re.IGNORECASE,
 )
+_COUNTER = re.compile(r".*[\W_](number|no\.?|nr\.?|#)", re.IGNORECASE)
+"""A run number counts, but a Reynolds number measures, so such a name is not enough."""
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datetime|timestamp)([\W_].*)?", re.IGNORECASE)
 _DATE = re.compile(
     r"(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[-. ]+[^\W\d]{3,9}[-. ]+\d{2,4}|[^\W\d]{3,9}\.? \d\d?,? \d{4})([ T].*)?"
@@ -46,8 +47,9 @@ def reason_to_drop(name: str, column: Column, rows: np.ndarray, may_identify: bo
         return "dates"
     ordered = np.sort(column.values[~column.missing])
     counts_rows = ordered[0] in (0, 1) and (np.diff(ordered) == 1).all()
-    named = IDENTIFIER.fullmatch(name) and (values % 1 == 0).all() and len(set(values)) > max(0.3 * len(values), 8)
-    return "identifiers" if counts_rows or named else ""
+    named = IDENTIFIER.fullmatch(name) or (_COUNTER.fullmatch(name) and np.diff(ordered).max() == 1)
+    distinct = named and (values % 1 == 0).all() and len(set(values)) > max(0.3 * len(values), 8)
+    return "identifiers" if counts_rows or distinct else ""
 
 
 def suspect_code(name: str, values: np.ndarray) -> list[str]:

@@ -190,8 +190,9 @@ def _json(text: str) -> Content:
     joined, breaks = re.subn(r"(?<=[]}\d])[ \r]*\n\s*(?=[-[{\d])", ",", text)
     value = json.loads(f"[{joined}]" if breaks else text)
     if isinstance(value, dict):
-        split = {"columns", "data"} <= value.keys()
-        return pd.DataFrame(value["data"], columns=value["columns"]) if split else pd.DataFrame(value)
+        if {"columns", "data"} <= value.keys():
+            return pd.DataFrame(value["data"], columns=value["columns"])
+        return pd.DataFrame(value if any(isinstance(item, list | dict) for item in value.values()) else [value])
     if value and isinstance(value[0], dict):
         limit_numbers(len(value) * len({key for record in value for key in record}), "the table")
         return pd.json_normalize(value)

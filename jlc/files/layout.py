@@ -21,10 +21,11 @@ def find_table(sheet: Sheet, targets: Sequence[str] = (), header: bool | None = 
     lines, notes = [line for line in sheet.lines if line.filled], list(sheet.notes)
     if not lines:
         raise ValueError("the file is empty, so it holds no numbers")
-    width = usual_width(lines[:_SAMPLE])
-    rows = [line.cells for line in lines[:_SAMPLE] if len(line.cells) == width][-9:]
-    numeric = [i for i in range(width) if 2 * sum(is_number(cells[i]) for cells in rows) >= len(rows)]
-    start = _first_row(lines, width, numeric, targets, header)
+    sample = lines[:: 1 + len(lines) // _SAMPLE]
+    width = usual_width(sample)
+    rows = [line for line in sample if len(line.cells) == width]
+    numeric = [i for i in range(width) if 2 * sum(is_number(row.cells[i]) for row in rows[-9:]) >= len(rows[-9:])]
+    start = _first_row(lines, rows, numeric, targets, header)
     above, body = lines[:start], lines[start:]
     names = above[-1].cells if above and header is not False else []
     if sheet.separator == " " and names[:1] == ["#"]:
@@ -63,15 +64,15 @@ def counts_up(cells: Sequence[str]) -> bool:
     return any(list(cells) == [str(first + i) for i in range(len(cells))] for first in (0, 1))
 
 
-def _first_row(lines: list[Line], width: int, numeric: list[int], targets: Sequence[str], header: bool | None) -> int:
-    """The index of the line below the header, or of the first row if there is none."""
-    usual = Counter(line.filled for line in lines[:_SAMPLE] if len(line.cells) == width).most_common(1)[0][0]
+def _first_row(
+    lines: list[Line], rows: list[Line], numeric: list[int], targets: Sequence[str], header: bool | None
+) -> int:
+    """The index of the line below the header, or of the first row if there is none. `rows` are typical lines."""
+    width, usual = len(rows[0].cells), Counter(row.filled for row in rows).most_common(1)[0][0]
+    seen = Counter(place for row in rows for place in enumerate(row.cells[:_SAMPLE]))
 
     def is_full(line: Line) -> bool:
         return line.filled >= max(0.6 * usual, min(usual, 2)) and not _is_rule(line)
-
-    def recurs(index: int, cell: str) -> bool:
-        return sum(other.cells[index : index + 1] == [cell] for other in lines[:_SAMPLE]) > 2
 
     def is_heading(line: Line) -> bool:
         cells = [cell for cell in line.cells if cell]
@@ -79,49 +80,49 @@ def _first_row(lines: list[Line], width: int, numeric: list[int], targets: Seque
             beside_row_names = len(cells) == width - 1 and line.cells[-1] and line is not lines[-1]
             return _is_rule(line) or bool(beside_row_names and counts_up(cells) and lines[-1].cells[0])
         if not numeric:
-            return not is_full(line) or 2 * sum(map(recurs, range(width), line.cells)) < width
+            return not is_full(line) or 2 * sum(seen[place] > 2 for place in enumerate(line.cells)) < width
         words, numbers = _tally(line, numeric)
         return words > numbers or not numbers or (len(line.cells) != width and words > 0)
 
-    words = {loosely(name) for name in targets if not name.isdigit()}
-    full = [index for index, line in enumerate(lines[:_SAMPLE]) if is_full(line)]
     if header is False:
-        return full[0] if full else 0
+        return next(index for index, line in enumerate(lines) if is_full(line) or line is lines[-1])
     # A title may be a number, such as a year, if the header follows it.
     pairs = enumerate(zip(lines, [*lines[1:], lines[-1]], strict=True))
-    rows = (i for i, (line, below) in pairs if not is_heading(line) and (is_full(line) or not is_heading(below)))
-    start = next(rows, len(lines))
+    starts = (i for i, (line, below) in pairs if not is_heading(line) and (is_full(line) or not is_heading(below)))
+    start, words = next(starts, len(lines)), {loosely(name) for name in targets if not name.isdigit()}
     naming = [
         index
-        for index in full[:30]
-        if any(loosely(cell) in words and not recurs(i, cell) for i, cell in enumerate(lines[index].cells))
-        and (index <= start or is_heading(lines[index]) or _tally(lines[index], numeric)[0])
+        for index, line in enumerate(lines[: min(start + 30, 5 * _SAMPLE)] if words else [])
+        if is_full(line)
+        and any(loosely(cell) in words and (seen[i, cell] < 3 or not numeric) for i, cell in enumerate(line.cells))
+        and (index <= start or is_heading(line) or _tally(line, numeric)[0])
     ]
     if naming:
         # A comment may mention the target too, but a header has the table's width and is nearer to it.
-        return 1 + min(naming, key=lambda index: (len(lines[index].cells) != width, index > start, abs(index - start)))
-    if any(index < start and len(lines[index].cells) in (width - 1, width) for index in full) or start == len(lines):
+        return 1 + min(naming, key=lambda i: (len(lines[i].cells) != width, i >= start, abs(i - start) * bool(numeric)))
+    if start == len(lines) or any(is_full(line) and 0 <= width - len(line.cells) <= 1 for line in lines[:start]):
         return start - (start > 1 and _is_rule(lines[start - 1]))
-    if header is None:
-        header = bool(targets) and _is_header(lines[start], lines[start + 1 : _SAMPLE], numeric, targets)
-    return start + header
+    return start + bool(header or (targets and _is_header(lines[start], rows, numeric, targets)))
 
 
-def _is_header(line: Line, below: list[Line], numeric: list[int], targets: Sequence[str]) -> bool:
-    """Whether a first line of numbers names the columns, as pandas's 0, 1, 2, … and years do."""
+def _is_header(line: Line, rows: list[Line], numeric: list[int], targets: Sequence[str]) -> bool:
+    """Whether a first line of numbers names the columns, as pandas's 0, 1, 2, …, years and wavelengths do."""
     numbers = [cell for cell in line.cells if is_number(cell)]
-    numbered = len(numbers) > 2 and counts_up(numbers)
-    if numbered and (len(numbers) > 5 or any("." in "".join(other.cells) for other in below) or numbers != line.cells):
-        return numbers[0] == "0" or numbers != line.cells or _refuse_to_guess(line)
-    is_name = all(name in line.cells and not (name.isdigit() and 0 < int(name) <= len(line.cells)) for name in targets)
-    if is_name and (numbered or any(map(is_word, line.cells))) and all(map(is_number, targets)):
+    counts, has_others = len(numbers) > 2 and counts_up(numbers), numbers != line.cells
+    fractions = any("." in cell for row in rows for cell in row.cells)
+    if counts and (has_others or (numbers[0] == "0" and (fractions or len(numbers) > 5))):
         return True
-    return bool(numbered or _tally(line, numeric)[0]) and _refuse_to_guess(line)
-
-
-def _refuse_to_guess(line: Line) -> bool:
-    start = ", ".join(line.cells[:6])
-    raise ValueError(f"line {line.number} ({start:.80}) may be a header or a row of data: add --header or --no-header")
+    steps = set(np.diff([float(cell) for cell in numbers if cell.isdecimal()]))
+    even = len(numbers) > 3 and all(map(str.isdecimal, numbers)) and len(steps) == 1 and steps != {0}
+    by_name = all(name in numbers and not (name.isdecimal() and 0 < int(name) <= len(line.cells)) for name in targets)
+    if by_name and (counts or even or any(map(is_word, line.cells))):
+        return True
+    if counts or even or _tally(line, numeric)[0]:
+        raise ValueError(
+            f"line {line.number} ({', '.join(line.cells):.60}) may be a header or a row of data: "
+            "add --header or --no-header"
+        )
+    return False
 
 
 def _tally(line: Line, numeric: list[int]) -> tuple[int, int]:
@@ -139,11 +140,15 @@ def _data_lines(header: list[str], body: list[Line], width: int, numeric: list[i
     labels = Counter(next(filter(None, line.cells)) for line in body)
     for index, line in enumerate(body):
         label = next(filter(None, line.cells))
-        if line.cells == header and any(map(is_word, header)):
+        if line.cells == header and any(map(is_word, header)) and (numeric or labels[label] < 3):
             skipped[line.number] = "a repeated header"
         elif width == 1 or label[0].isdigit():
             continue
-        elif SUMMARY.fullmatch(label) and (labels[label] == 1 or line.cells.index(label) in numeric):
+        elif (
+            SUMMARY.fullmatch(label)
+            and label not in header
+            and (labels[label] == 1 or line.cells.index(label) in numeric)
+        ):
             skipped[line.number] = "a row of totals"
         elif label == "#" or label[:2] == "# " or _is_rule(line):
             skipped[line.number] = "a remark"

@@ -73,7 +73,12 @@ def _from_table(path: Path, table: Table, column: str | None) -> np.ndarray:
     first, line = [str(table.columns[index][0]) for index in chosen], table.lines[0]
     if first == ["0"] and not table.above and len(array) > 2 and _falls(array[1:, 0]):
         raise ValueError(f"line {line} may be a heading from pandas: remove it, or write 0.0 for an eigenvalue")
-    if len(first) > 1 and len(array) in (2, len(first) + 1) and len(array) != len(first) and counts_up(first):
+    if (
+        len(first) > 1
+        and len(array) in (2, len(first) + 1)
+        and len(array) != len(first)
+        and counts_up([*map(_shortest, first)])
+    ):
         table.notes.append(f"Took line {line} as the header.")
         array = array[1:]
     if len(array) == 1:
@@ -86,12 +91,20 @@ def _from_table(path: Path, table: Table, column: str | None) -> np.ndarray:
 def _check_commas(table: Table) -> None:
     """Two columns without a header may be one, split at its decimal commas or its thousands."""
     if table.separator == "," and table.names == ["1", "2"] and len(table.lines) > 2:
-        rest = r"\d+" if counts_up(table.columns[0]) else r"\d+|\d{3}\.\d+"
+        numbered = counts_up([cell.split(" ")[-1] for cell in table.columns[0]])
+        rest = r"\d+([eE].*)?" + r"|\d{3}\.\d+" * (not numbered)
         if all(re.fullmatch(rf"(.* )?[\d.]+,({rest})", ",".join(row)) for row in zip(*table.columns, strict=True)):
             raise ValueError(
                 f"line {table.lines[0]} may hold two numbers or a decimal comma: write one number, with a point, "
                 "or add --column 2"
             )
+
+
+def _shortest(cell: str | float) -> str:
+    """A count in its plain form, where it was saved as 1.0 or 1.000e+00."""
+    with contextlib.suppress(ValueError):
+        return f"{float(cell):.15g}"
+    return str(cell)
 
 
 def _falls(values: np.ndarray) -> bool:
@@ -100,7 +113,7 @@ def _falls(values: np.ndarray) -> bool:
 
 def _labels_rows(table: Table) -> bool:
     """Whether the first column holds names or numbers the rows. A square table of numbers has no such column."""
-    cells, name = [str(cell).removesuffix(".0") for cell in table.columns[0]], table.names[0]
+    cells, name = list(map(_shortest, table.columns[0])), table.names[0]
     rows, columns = len(cells), len(table.columns)
     if rows == 1 and counts_up(cells) and table.above and len(table.above[-1].cells) == columns - 1:
         raise ValueError(f"the {cells[0]} on line {table.lines[0]} may be a row's name: write one number on each line")

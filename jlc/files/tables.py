@@ -18,7 +18,7 @@ from jlc.files.text import Line
 if TYPE_CHECKING:
     import pandas as pd
 
-VECTOR = re.compile(r"(?:array\()?[\[({]+([-+.\d\s,eEnaN]*\d[-+.\d\s,eEnaN]*)[\])}]+")
+_VECTOR = re.compile(r"\[.*\]|\{.*\}|(array|tensor)?\(.*\)", re.DOTALL)
 
 
 @dataclass
@@ -42,6 +42,7 @@ class Table:
             raise ValueError(f"{name} must hold real numbers, got {cells.dtype}")
         if cells.dtype == object and cells.ndim == 1:
             cells = _unpacked(cells)
+            self.notes += [f"Read the vectors in {name!r} as {cells.shape[-1]} columns."] * (cells.ndim - 1)
         parts = np.ascontiguousarray(cells.reshape(len(cells), -1).T)
         self.columns.extend(parts.astype(str).astype(object) if parts.dtype.kind in "US" else parts)
         stem = name if stem is None else stem
@@ -129,14 +130,18 @@ def from_arrays(arrays: Arrays, targets: Sequence[str], keep: Sequence[str]) -> 
 
 def _unpacked(cells: np.ndarray) -> np.ndarray:
     """A matrix if the cells are vectors of one length, as objects or as text. Otherwise strings."""
-    vectors, kinds = cells, set(map(type, cells))
-    first = next((cell for cell in cells if not isinstance(cell, str) or len(cell) > 4), "")
-    if kinds == {str} and first[:1] in "[({a" and (match := VECTOR.fullmatch(first)) and re.search(r"\d[, ]", match[1]):
-        entries = (match[1].replace(",", " ").split() if (match := VECTOR.fullmatch(cell)) else "" for cell in cells)
-        vectors = np.fromiter(entries, object)
+    is_text, vectors = set(map(type, cells)) == {str}, cells
+    if is_text:
+        first = next((cell for cell in cells[:100] if _VECTOR.fullmatch(cell)), "")
+        # Pairs that repeat, such as [0, 10], are ranges.
+        if len(_entries(first)) < 2 + (2 * len(set(cells[:100])) < len(cells[:100])):
+            return cells
+        vectors = np.fromiter((_entries(cell) if _VECTOR.fullmatch(cell) else "" for cell in cells), object)
     with contextlib.suppress(ValueError):
-        if (vectors is not cells or kinds != {str}) and holds_vectors(vectors):
+        if holds_vectors(vectors):
             return stack_vectors("", vectors)
-    if kinds == {str}:
-        return cells
     return np.array([cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell) for cell in cells], object)
+
+
+def _entries(vector: str) -> list[str]:
+    return re.sub(r"np\.\w+|array|tensor|dtype=[\w.']+|[][(){},]", " ", vector).split()

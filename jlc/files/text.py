@@ -12,11 +12,11 @@ import charset_normalizer
 
 from jlc.files.cells import is_number
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 """A few accents among numbers cannot identify a code page. Under another, numbers and distinct labels survive."""
 _SEPARATORS = {"\t": 1, ";": 1, "|": 1, ",": 0.7, " ": 0.3}
 """How much a regular count of each says. Commas and spaces also occur inside cells."""
-_UNSPLIT = re.compile(r'^[-+\d.e]+[\s,;|][-+\d.e\s,;|]+$|"[\s,;|]+"')
+_UNSPLIT = re.compile(r'^[-+\d.e]+[\s,;|][-+\d.e\s,;|]+$|"[\s,;|]+"|\d\.\d+,[-\d]')
 """Numbers or quoted cells that are still joined by another separator."""
 
 
@@ -76,7 +76,7 @@ def _lines(text: str, separator: str) -> Iterator[Line]:
 def _regularity(text: str, separator: str) -> float:
     lines: list[Line] = []
     try:
-        lines.extend(itertools.islice((line for line in _lines(text, separator) if line.filled), 200))
+        lines.extend(itertools.islice((line for line in _lines(text, separator) if line.filled), 1000))
     except ValueError:
         return 0.4 * (separator != " " and any(len(line.cells) > 1 for line in lines))
     width = usual_width(lines)
@@ -89,8 +89,10 @@ def _regularity(text: str, separator: str) -> float:
 
 
 def usual_width(lines: list[Line]) -> int:
-    """The length of line that holds the most cells. Words count for less, since titles are made of them."""
+    """The length of line that holds the most cells. Words and comments count for less, as titles are made of them."""
     weights: dict[int, float] = defaultdict(float)
     for _, cells in lines:
-        weights[len(cells)] += sum(1 if cell[-1:].isdigit() else 0.2 for cell in cells)
+        weights[len(cells)] += sum(1 if cell[-1:].isdigit() else 0.2 for cell in cells) / (
+            100 if cells[0][:2] == "# " else 1
+        )
     return max(weights, key=weights.__getitem__, default=0)

@@ -44,7 +44,7 @@ def test_labels_do_not_make_the_first_row_a_header(read):
     assert read("p,x,s\ne,x,y\ne,b,s\n" * 8, "1").X.shape == (24, 4)
 
 
-@pytest.mark.parametrize("first", ["4,oops,7,8", "1,2,3,4"])
+@pytest.mark.parametrize("first", ["4,oops,7,8", "1,2,3,4", "10,8,6,4"])
 def test_a_first_row_that_may_be_either_needs_a_flag(read, first):
     with pytest.raises(ValueError, match=r"line 1 .* --header or --no-header"):
         read(f"{first}\n{BODY}", "4")
@@ -68,6 +68,9 @@ CLUTTERED = {
     "Markdown": "| a | b | c | y |\n|---|---|---|---|\n" + "".join(f"|{r.replace(',', '|')}|\n" for r in BODY.split()),
     "subtotal and footer": "a,b,c,y\n" + BODY.replace("\n", "\nSubtotal,1,2,3\n", 2) + "Source: a survey,,,\n",
     "lists": FRAME.assign(a=[str(row) for row in X.tolist()])[["a", "y"]],
+    "lists of NumPy's floats": FRAME.assign(a=[str(list(row)) for row in X])[["a", "y"]],
+    "a long preamble": "# a comment, of many\n" * 250 + "a,b,c,y\n" + BODY,
+    "semicolons in cells": FRAME.assign(tags=[f"one;{i};three" for i in range(24)]),
     "printed arrays": FRAME.assign(a=[str(row) for row in X])[["a", "y"]],
 }
 
@@ -83,7 +86,10 @@ def test_a_missing_vector_is_filled(read, as_text):
     frame = pd.DataFrame({"v": [None, *X[1:].tolist()], "y": Y.ravel()})
     data = read(frame) if as_text else read_dataset(frame, ["y"])
     assert_allclose(data.X, [X[1:].mean(0), *X[1:]])
-    assert data.notes == ["Filled missing cells with the column's mean: 'v1' (1), 'v2' (1), 'v3' (1)."]
+    assert data.notes == [
+        "Read the vectors in 'v' as 3 columns.",
+        "Filled missing cells with the column's mean: 'v1' (1), 'v2' (1), 'v3' (1).",
+    ]
 
 
 def test_a_column_of_vectors_goes_by_its_name_and_a_shortened_one_is_reported(read):
@@ -97,6 +103,12 @@ def test_a_quantity_is_no_identifier_and_keep_saves_what_looks_like_one(read):
     frame = FRAME.assign(**{"Reynolds number": WHOLE, "Sample Number": WHOLE, "dose": np.arange(24)})
     assert "Dropped as identifiers: 'Sample Number', 'dose'." in read(frame).notes
     assert_array_equal(read(frame, keep=["dose"]).X[:, 3:], np.c_[WHOLE, np.arange(24)])
+
+
+@pytest.mark.parametrize("labels", [["[0, 10]", "[10, 20]"], ["1B", "2"], ["y", "n"]])
+def test_labels_that_look_like_something_else(read, labels):
+    assert_array_equal(read(FRAME.assign(y=labels * 12)).y.sum(0), [12, 12])
+    assert read(pd.DataFrame({"a": ["a", "b", "c"] * 8, "y": labels * 12})).y.shape == (24, 2)
 
 
 def test_a_minus_beside_a_plus_is_a_label(read):
@@ -120,7 +132,7 @@ def test_reinterpreted_numbers_are_reported(read):
 
 
 @pytest.mark.parametrize("cell", ["1.2K", "3M", "15%", "1.5*^-6", "2×10^3"])
-@pytest.mark.parametrize("count", [1, 20])
+@pytest.mark.parametrize("count", [1, 14])
 def test_a_multiplier_is_refused(read, cell, count):
     with pytest.raises(ValueError, match=r"'a' has numbers with a multiplier, such as .* on line 2: .* --drop"):
         read(FRAME.assign(a=[cell] * count + list(WHOLE[count:])))
@@ -146,6 +158,7 @@ LISTS = {
     "PC1,PC2,PC3,PC4,Sum\n0.6,0.3,0.1,0.05,1.05": "'Sum': a total",
     "eigenvalue,mode\n0.6,1\n0.3,2\n0.1,3\n0.05,4": "only the column 'eigenvalue'",
     ",0\n7,0.6\n2,0.3\n5,0.1\n1,0.05": "first column",
+    "1.0e+00 0.6\n2.0e+00 0.3\n3.0e+00 0.1\n4.0e+00 0.05": "first column",
     "[0.6 0.3\n 0.1 0.05]": "",
     "6.0D-01\n3.0D-01\n1.0D-01\n5.0D-02": "",
 }
