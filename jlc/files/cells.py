@@ -11,6 +11,7 @@ import numpy as np
 _MISSING = re.compile(r"|n\.?/?a\.?|nan|nat|null|<na>|\\n|[-–—?.]+|#[a-z/0]+[!?]?", re.IGNORECASE)
 _PLACEHOLDERS = ("none", "missing", "unknown")
 """Missing among numbers, but labels among words."""
+_PLAIN = re.compile(r"-?\d+([.,]\d+)?")
 _QUANTITY = re.compile(
     r"(?P<sign>[-+]?)(?P<before>[$€£¥₹]?) ?(?P<digits>[-+]?(?:\d+(?:[., '’]\d+)*[.,]?|[.,]\d+)(?:e[-+]?\d+)?)"
     r" ?(?P<after>(?:[^\W\d]|[%‰°$€£¥₹])\S{0,11})?",
@@ -48,7 +49,7 @@ def tidy(text: str) -> str:
 
 
 def is_number(cell: str) -> bool:
-    return bool(decimal_marks(_respelled(tidy(cell)).lower()))
+    return bool(_PLAIN.fullmatch(cell) or decimal_marks(_respelled(tidy(cell)).lower()))
 
 
 def is_word(cell: str) -> bool:
@@ -68,14 +69,21 @@ def as_labels(cells: np.ndarray) -> Column:
     return Column(np.array([labels[cell] for cell in cells], dtype=object))
 
 
+def plain_numbers(cells: np.ndarray, file_marks: str) -> np.ndarray | None:
+    """The numbers, at once, if every cell is just a number."""
+    if cells.dtype != object:
+        return cells.astype(float)
+    # Python would read 1_2 as twelve.
+    if "_" not in (joined := "".join(cells)) and not ("," in file_marks and "." in joined):
+        with contextlib.suppress(ValueError):
+            return np.array([cell.replace(",", ".") for cell in cells] if file_marks == "," else cells, dtype=float)
+    return None
+
+
 def read_column(name: str, cells: np.ndarray, lines: np.ndarray, file_marks: str) -> Column:
     """A column holds numbers if four in five of its filled cells do. `file_marks` are the decimal marks it may use."""
-    if cells.dtype != object:
-        return Column(cells.astype(float))
-    if file_marks in (".", "") and "_" not in "".join(cells):
-        with contextlib.suppress(ValueError):
-            return Column(cells.astype(float))
-
+    if (plain := plain_numbers(cells, file_marks)) is not None:
+        return Column(plain)
     text = as_labels(cells)
 
     def place(cell: str) -> str:

@@ -12,7 +12,7 @@ from jlc.files.tables import Table, loosely
 from jlc.files.text import Line, Sheet, usual_width
 
 SUMMARY = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|trace|mean|average)\W*", re.IGNORECASE)
-_RULE = re.compile(r"[-=_:+| ]*[-=_]{3}[-=_:+| ]*|```\w*")
+_RULE = re.compile(r"[-=_:+| ]{3,}|```\w*")
 _SAMPLE = 200
 
 
@@ -56,6 +56,7 @@ def find_table(sheet: Sheet, targets: Sequence[str] = (), header: bool | None = 
     for name, cells in zip(names, _rectangle(names, body, sheet.separator, notes).T, strict=True):
         if any(cells) or (name and above):
             table.add(tidy(name), cells)
+    notes += ["Read commas as decimal marks."] * (table.marks == ",")
     return table
 
 
@@ -142,7 +143,7 @@ def _data_lines(header: list[str], body: list[Line], width: int, numeric: list[i
         label = next(filter(None, line.cells))
         if line.cells == header and any(map(is_word, header)) and (numeric or labels[label] < 3):
             skipped[line.number] = "a repeated header"
-        elif width == 1 or label[0].isdigit():
+        elif width == 1 or label[0].isdigit() or label[1:2].isdigit():
             continue
         elif (
             SUMMARY.fullmatch(label)
@@ -152,7 +153,7 @@ def _data_lines(header: list[str], body: list[Line], width: int, numeric: list[i
             skipped[line.number] = "a row of totals"
         elif label == "#" or label[:2] == "# " or _is_rule(line):
             skipped[line.number] = "a remark"
-        elif not any(map(is_number, line.cells)) and any(map(is_word, line.cells)):
+        elif not any(map(is_number, reversed(line.cells))) and any(map(is_word, line.cells)):
             alone = line.filled == 1 and (labels[label] == 1 or len(line.cells) == 1) and (width > 2 or " " in label)
             if index == 0 and len(body) > 3 and header and _tally(line, numeric)[0]:
                 skipped[line.number] = "a row of units"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jlc.files.cells import is_number, is_word
+from jlc.files.cells import is_number, is_word, plain_numbers
 from jlc.files.features import IDENTIFIER
 from jlc.files.formats import Arrays, opened
 from jlc.files.layout import SUMMARY, counts_up, find_table
@@ -42,9 +42,9 @@ def _from_arrays(arrays: Arrays, name: str | None) -> tuple[np.ndarray, list[str
     array = arrays[name or next(iter(arrays))]()
     if array.dtype.kind != "c":
         return array, []
-    if np.abs(array.imag).max(initial=0) > 1e-6 * np.abs(array).max(initial=0):
+    if np.abs(np.imag(array)).max(initial=0) > 1e-6 * np.abs(array).max(initial=0):
         raise ValueError("it holds complex numbers, which a covariance cannot have: compute them with eigvalsh")
-    return array.real, ["Left out imaginary parts that are zero up to rounding."]
+    return np.real(array), ["Left out imaginary parts that are zero up to rounding."]
 
 
 def _unwrapped(text: str) -> str:
@@ -142,9 +142,8 @@ def _check_heading(path: Path, table: Table, chosen: list[int]) -> None:
 
 def _numbers(table: Table, index: int) -> np.ndarray:
     cells = table.columns[index]
-    with contextlib.suppress(ValueError):
-        if cells.dtype != object or (table.marks in (".", "") and "_" not in "".join(cells)):
-            return cells.astype(float)
+    if (plain := plain_numbers(cells, table.marks)) is not None:
+        return plain
     for line, cell in zip(table.lines, cells, strict=True):
         if not is_number(cell) or " " in cell or cell[0] == "(":
             raise ValueError(

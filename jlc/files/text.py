@@ -67,7 +67,8 @@ def _lines(text: str, separator: str) -> Iterator[Line]:
             ):
                 raise csv.Error("rows run together")
             # A lone "" is how pandas writes a missing value in a single column.
-            yield Line(start, ["NA"] if cells == [""] else list(map(str.strip, cells)))
+            if any(cells := ["NA"] if cells == [""] else [cell.strip() for cell in cells]):
+                yield Line(start, cells)
             start = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"line {start} has a quote that is not closed, or the file is not a table ({error})") from None
@@ -76,7 +77,7 @@ def _lines(text: str, separator: str) -> Iterator[Line]:
 def _regularity(text: str, separator: str) -> float:
     lines: list[Line] = []
     try:
-        lines.extend(itertools.islice((line for line in _lines(text, separator) if line.filled), 1000))
+        lines.extend(itertools.islice(_lines(text, separator), 1000))
     except ValueError:
         return 0.4 * (separator != " " and any(len(line.cells) > 1 for line in lines))
     width = usual_width(lines)
