@@ -3,60 +3,45 @@
 import argparse
 import dataclasses
 import importlib
-import json
 import os
-import platform
-import re
-from importlib.metadata import version
+import sys
 from pathlib import Path
-from typing import Any
 
 import jax
 
-from benchmarks.harness import Row
+from benchmarks.harness import Report, Row, machine, quantity
 
 SUITES = ("solver", "sweeps", "arithmetic", "simulation", "search")
+_HEADER = [
+    "| Case | jlc | Baseline | | Baseline ÷ jlc | First call | Difference |",
+    "|---|--:|---|--:|--:|--:|--:|",
+]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time jlc beside its baselines.")
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
+    choices = (
+        f"any of {', '.join(SUITES)} (default: all); or accelerator alone, which checks the device against the CPU"
+    )
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=choices)
     parser.add_argument("--precision", type=int, choices=(64, 32), help="only this one (default: both)")
-    parser.add_argument("--out", type=Path, default=Path("out"), help="folder for benchmarks.json and benchmarks.md")
+    parser.add_argument("--out", type=Path, default=Path("out"), help="folder for the report, as .json and .md")
     options = parser.parse_args()
-    if unknown := set(options.suites) - set(SUITES):
-        parser.error(f"unknown suite {unknown.pop()!r}: choose from {', '.join(SUITES)}")
-    # The memory benchmarks start processes that share the accelerator.
+    # Several processes share the accelerator.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    options.out.mkdir(parents=True, exist_ok=True)
+    if options.suites == ["accelerator"]:
+        sys.exit(not importlib.import_module("benchmarks.accelerator").run(options.out, options.precision))
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"cannot run {unknown.pop()!r} here: choose {choices}")
 
-    report: dict[str, Any] = {"format_version": 1, "machine": machine(), "results": []}
-    lines = [", ".join(f"{name}: {value}" for name, value in report["machine"].items())]
+    report = Report(options.out / "benchmarks", machine())
     for bits in [options.precision] if options.precision else (32,) if jax.default_backend() == "tpu" else (64, 32):
         jax.config.update("jax_enable_x64", bits == 64)
-        lines += ["", f"### float{bits}", "", "| Case | jlc | Baseline | | Baseline ÷ jlc | First call | Difference |"]
-        lines.append("|---|--:|---|--:|--:|--:|--:|")
+        report.heading([f"### float{bits}", "", *_HEADER])
         for suite in options.suites or SUITES:
             for row in importlib.import_module(f"benchmarks.{suite}").run():
-                lines.append(table_row(row))
-                print(f"float{bits}", lines[-1], flush=True)
                 entry = {"precision": bits, "suite": suite, **dataclasses.asdict(row), "ratio": row.baseline / row.ours}
-                report["results"].append(entry)
-                (options.out / "benchmarks.json").write_text(json.dumps(report, indent=1) + "\n")
-                (options.out / "benchmarks.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
-
-
-def machine() -> dict[str, Any]:
-    """The hardware and the versions."""
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return {
-        "backend": jax.default_backend(),
-        "devices": f"{jax.device_count()} × {jax.devices()[0].device_kind}",
-        "processor": named[1] if named else platform.processor(),
-        "cores": os.cpu_count(),
-        "python": platform.python_version(),
-    } | {package: version(package) for package in ("jax", "numpy", "scipy")}
+                report.add(entry, table_row(row))
 
 
 def table_row(row: Row) -> str:
@@ -71,14 +56,6 @@ def table_row(row: Row) -> str:
         "" if row.difference is None else f"{row.difference:.0e}",
     )
     return f"| {' | '.join(cells)} |"
-
-
-def quantity(value: float, unit: str) -> str:
-    for prefix in ("", "m", "µ", "n", "p"):
-        if value >= 1 or prefix == "p":
-            break
-        value *= 1e3
-    return f"{float(f'{value:.3g}'):,g} {prefix}{unit}"
 
 
 if __name__ == "__main__":

@@ -1,11 +1,17 @@
 """Timing, memory, and the rows of the report."""
 
+import json
+import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -25,6 +31,49 @@ class Row:
     """Seconds, compilation included."""
     difference: float | None = None
     """The largest relative difference between the two answers."""
+
+
+class Report:
+    """A JSON file and a Markdown file, written again with each result so that an interrupted run keeps them."""
+
+    def __init__(self, stem: Path, hardware: dict[str, Any]) -> None:
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        self._stem = stem
+        self._content: dict[str, Any] = {"format_version": 1, "machine": hardware, "results": []}
+        self._lines = [", ".join(f"{name}: {value}" for name, value in hardware.items())]
+        print(self._lines[0])
+
+    def heading(self, lines: list[str]) -> None:
+        self._lines += ["", *lines]
+        print("", *lines, sep="\n", flush=True)
+
+    def add(self, entry: dict[str, Any], line: str) -> None:
+        self._content["results"].append(entry)
+        self._lines.append(line)
+        print(line, flush=True)
+        self._stem.with_suffix(".json").write_text(json.dumps(self._content, indent=1) + "\n")
+        self._stem.with_suffix(".md").write_text("\n".join(self._lines) + "\n", encoding="utf-8")
+
+
+def machine() -> dict[str, Any]:
+    """The hardware and the versions."""
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return {
+        "backend": jax.default_backend(),
+        "devices": f"{jax.device_count()} × {jax.devices()[0].device_kind}",
+        "processor": named[1] if named else platform.processor(),
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+    } | {package: version(package) for package in ("jax", "numpy", "scipy")}
+
+
+def quantity(value: float, unit: str) -> str:
+    for prefix in ("", "m", "µ", "n", "p"):
+        if value >= 1 or prefix == "p":
+            break
+        value *= 1e3
+    return f"{float(f'{value:.3g}'):,g} {prefix}{unit}"
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:
