@@ -1,14 +1,18 @@
 """Phase diagrams and their gradients through `sweep`."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 import jlc
-from benchmarks.baselines import RIDGE, Kernel
+from benchmarks.baselines import NOISE, RIDGE, Kernel
 from benchmarks.harness import Row, difference, first_call, peak_memory, race
+from benchmarks.sweep_baselines import DECAY, DIM, learned_error, power_law_error
+
+AtPoint = Callable[[float, float], float]
 
 
 def error_function(task: jlc.Task) -> Callable[..., Any]:
@@ -27,8 +31,10 @@ def diagram(rows: int) -> None:
 
 
 def run() -> Iterator[Row]:
-    yield _against_scipy(10_000, "10⁴", 400)
-    yield _against_scipy(1_000_000, "10⁶", 8)
+    yield _fixed_features(10_000, "10⁴", 400)
+    yield _fixed_features(1_000_000, "10⁶", 8)
+    yield _power_laws()
+    yield _learned_features()
 
     kernel = Kernel(10_000)
     error = error_function(kernel.task())
@@ -49,7 +55,7 @@ def run() -> Iterator[Row]:
     p, n = axes(1000)["n_samples"][300], axes(1000)["width"][600]
     slope = (kernel.errors(p, [n * 1.0001])[0] - kernel.errors(p, [n * 0.9999])[0]) / (2e-4 * n)
     gap = difference(result["by_width"][300, 600], slope)
-    yield Row("The diagram with its gradient", "the value alone", both, value, "s", cold, gap)
+    yield Row("The first diagram with its gradient", "the value alone", both, value, "s", cold, gap)
     yield Row("Ten times the points", "the 1000×1000 diagram", tenfold, value)
 
     small, large = (
@@ -58,14 +64,41 @@ def run() -> Iterator[Row]:
     yield Row("Ten times the points: peak memory less the result", "the 1000×1000 diagram", large, small, "MB")
 
 
-def _against_scipy(count: int, label: str, probes: int) -> Row:
-    kernel, grid = Kernel(count), axes(1000)
-    error = error_function(kernel.task())
-    cold, result = first_call(lambda: jlc.sweep(error, grid))
-    rows, columns = np.random.default_rng(0).integers(1000, size=(2, probes))
-    points = list(zip(grid["n_samples"][rows], grid["width"][columns], strict=True))
-    ours, scipy = race(lambda: jlc.sweep(error, grid), lambda: [kernel.kappa(p, [n]) for p, n in points], seconds=0.5)
-    (values,) = result.data_vars.values()
-    gap = difference(values.values[rows, columns], [kernel.errors(p, [n])[0] for p, n in points])
-    case = f"1000×1000 diagram, {label} eigenvalues, a point"
-    return Row(case, "`brentq` loop", ours / 1e6, scipy / probes, "s", cold, gap)
+def _fixed_features(count: int, label: str, probes: int) -> Row:
+    kernel = Kernel(count)
+    case, error = f"1000×1000 diagram, {label} eigenvalues, a point", error_function(kernel.task())
+    return _against_scipy(case, error, lambda p, n: kernel.errors(p, [n])[0], probes, lambda p, n: kernel.kappa(p, [n]))
+
+
+def _power_laws(rows: int = 1000) -> Row:
+    spectrum = jlc.PowerLaw(DECAY)
+    task = jlc.Task(DIM, spectrum, noise_variance=NOISE)
+
+    def error(n_samples: Any, width: Any) -> Any:
+        return jlc.predict(task, jlc.RandomFeatures([jlc.Layer(width, spectrum)], RIDGE), n_samples).excess_error
+
+    return _against_scipy("The same, power-law data and weights", error, power_law_error, 100, rows=rows)
+
+
+def _learned_features(rows: int = 1000) -> Row:
+    kernel = Kernel(10_000)
+    task = kernel.task()
+
+    def error(n_samples: Any, width: Any) -> Any:
+        return jlc.predict(task, jlc.LearnedFeatures([width], RIDGE), n_samples).excess_error
+
+    case = "The same, learned features, 10⁴ eigenvalues"
+    return _against_scipy(case, error, partial(learned_error, kernel), 100, rows=rows)
+
+
+def _against_scipy(
+    case: str, error: Callable[..., Any], exact: AtPoint, probes: int, rival: AtPoint | None = None, rows: int = 1000
+) -> Row:
+    """`exact` gives the error at some random points, and is timed there unless a cheaper `rival` is."""
+    grid, rival = axes(rows), rival or exact
+    cold, result = first_call(lambda: jlc.sweep(error, grid)["value"].values)
+    chosen = tuple(np.random.default_rng(0).integers(result.shape, size=(probes, 2)).T)
+    points = list(zip(grid["n_samples"][chosen[0]], grid["width"][chosen[1]], strict=True))
+    ours, scipy = race(lambda: jlc.sweep(error, grid), lambda: [rival(p, n) for p, n in points], seconds=0.5)
+    gap = difference(result[chosen], [exact(p, n) for p, n in points])
+    return Row(case, "`brentq` loop", ours / result.size, scipy / probes, "s", cold, gap)
