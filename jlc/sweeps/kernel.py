@@ -15,7 +15,7 @@ from jlc.sweeps import sizing
 from jlc.sweeps.grid import Grid
 
 MOST_KERNELS = 12
-"""Kept compiled, beside the programs of `compiling`, whose options would make a warm sweep a sixth slower."""
+"""Kept compiled, beside the programs of `compiling`, whose options make a warm sweep up to twice as slow."""
 _SHORTEST_AXIS = 1 << 14
 """Axes are padded to this length, or to a higher power of two, so that their lengths seldom compile again."""
 
@@ -58,7 +58,7 @@ class Kernel:
     def _cursor(self, start: int, count: int, *, zipped: bool) -> np.ndarray:
         """The start is an index into each axis, since the number of a point may not fit in 32 bits."""
         lengths = [_SHORTEST_AXIS] * len(self._grid.shape) if zipped else self._grid.shape
-        return np.array([count, zipped, *np.unravel_index(start, lengths), *lengths], np.int32)
+        return np.array([count, zipped, *np.unravel_index(start, self._grid.shape), *lengths], np.int32)
 
     def _upload(self, columns: list[np.ndarray]) -> list[Array]:
         padded = []

@@ -11,11 +11,13 @@ from jlc.runtime.batching import CPU_BATCH
 from jlc.runtime.hardware import cpu_cores, device_memory
 from jlc.runtime.programs import Computation, Program
 
+_CPU_POINTS = 256
+"""In a batch. The solver takes up to half as long again for each point at 512, and a tenth longer at 128."""
 _CPU_ENTRIES = 1 << 17
 """In the largest array of a batch, to stay in the cache."""
 _CPU_VECTORISED_ENTRIES = 2048
 """Larger points fill a CPU's vector units alone, and batched factorisations of them can deadlock."""
-_CPU_CALL_BATCHES = 128
+_CPU_CALL_BATCHES = 256
 _CPU_CALL_BYTES = 1 << 21
 _ACCELERATOR_BATCH = 1 << 21
 _ACCELERATOR_ARRAYS = 64
@@ -37,7 +39,7 @@ def for_cpu(program: Program, points: int, devices: int) -> Sizes:
     """A call for each core, with a loop over batches that fit its cache."""
     calls = max(1, cpu_cores() // devices)
     # Powers of eight, so that most grids share a batch size.
-    batch = min(CPU_BATCH, _round_down(points // (calls * devices), 8))
+    batch = min(_CPU_POINTS, _round_down(points // (calls * devices), 8))
     if batch > 1:
         entries = _entries_per_point(program.computation)
         batch = 1 if entries > _CPU_VECTORISED_ENTRIES else min(batch, _round_down(_CPU_ENTRIES // entries, 2))

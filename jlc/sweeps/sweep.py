@@ -28,7 +28,7 @@ from jlc.sweeps.pacing import gaps, paced_chunks, progress
 _CHUNK_BYTES = 1 << 26
 """Bounds the copies that are made to restore a chunk, or to send it to other hosts."""
 _PROBES = (4, 512)
-"""A checkpoint is recognised by one batch of points, within these bounds."""
+"""A checkpoint is recognised by two batches of points, within these bounds."""
 
 
 def sweep(
@@ -95,7 +95,7 @@ def _resume(
     store: Checkpoint, kernel: Kernel, grid: Grid, results: list[np.ndarray], most: int
 ) -> list[tuple[int, int]]:
     """Process 0 alone reads the folder, so the hosts need no shared file system."""
-    probes = min(max(kernel.sizes.batch, _PROBES[0]), _PROBES[1])
+    probes = min(max(2 * kernel.sizes.batch, _PROBES[0]), _PROBES[1])
     finished = hosts.on_leader(lambda: store.restore(grid, kernel.at, probes))
     for start, stop in gaps(gaps(finished, grid.size), grid.size):
         for first in range(start, stop, most):

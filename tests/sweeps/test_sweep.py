@@ -26,10 +26,10 @@ def linear(n_samples, noise):
 
 
 @settings(deadline=None, max_examples=25)
-@given(st.lists(st.integers(4, 6), min_size=3, max_size=3), st.data())
+@given(st.lists(st.integers(2, 3), min_size=5, max_size=5), st.data())
 def test_any_points_of_a_grid_are_in_row_major_order(shape, data):
     axes = {f"a{i}": np.arange(n) + 10.0 * i for i, n in enumerate(shape)}
-    grid, meshes = Grid(axes), np.reshape(np.meshgrid(*axes.values(), indexing="ij"), (3, -1))
+    grid, meshes = Grid(axes), np.reshape(np.meshgrid(*axes.values(), indexing="ij"), (5, -1))
     kernel = Kernel(trace(lambda point: point, grid.point()), grid)
     start = data.draw(st.integers(0, grid.size - 1))
     stop = data.draw(st.integers(start + 1, min(grid.size, start + kernel.capacity)))
