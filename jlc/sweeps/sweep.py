@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
@@ -56,7 +55,8 @@ def sweep(
         raise TypeError(f"checkpoint must be the path of a folder, or None, got {checkpoint!r:.80}")
     grid = Grid(axes)
     program = trace(lambda point: fn(**dict(zip(grid.axes, point, strict=True))), grid.point())
-    if not is_concrete(program, jnp.zeros(()) + 0):
+    # Inside a `jit`, even a constant is traced.
+    if not is_concrete(program, jax.device_put(0)):
         raise TypeError("sweep cannot be traced: put jit, grad or vmap inside fn, not around sweep")
     variables = name_variables(program.result_types(), grid)
     _require_one_sweep(grid, variables, checkpoint is None)

@@ -49,8 +49,8 @@ def test_with_an_accelerators_sizes_little_but_the_result_is_moved(float32, monk
     moved, meeting = {"up": 0, "down": 0}, threading.Barrier(2, timeout=20)
     put, get = jax.device_put, jax.device_get
 
-    def upload(tree, where):
-        moved["up"] += sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
+    def upload(tree, where=None):
+        moved["up"] += sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(tree))
         return put(tree, where)
 
     def download(tree):
@@ -260,3 +260,5 @@ def test_values_that_32_bits_cannot_hold_are_refused(float32, value):
 def test_a_sweep_cannot_be_traced():
     with pytest.raises(TypeError, match="inside fn"):
         jax.grad(lambda a: jlc.sweep(lambda x: a * x, {"x": [1.0]}))(1.0)
+    with pytest.raises(TypeError, match="inside fn"):
+        jax.jit(lambda: jlc.sweep(lambda x: x, {"x": [1.0]}))()
