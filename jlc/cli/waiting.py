@@ -21,9 +21,12 @@ class _Spinner:
         while not self.finished.wait(_FRAME_SECONDS):
             with self.lock:
                 if time.monotonic() - self.last_output > _QUIET_SECONDS:
-                    seconds = time.monotonic() - self.began
-                    self.shown = "|/-\\"[int(seconds / _FRAME_SECONDS) % 4] + f" Working, {seconds:.0f} s"
-                    print("\r" + self.shown, end="", file=self.terminal, flush=True)
+                    self.draw()
+
+    def draw(self) -> None:
+        seconds = time.monotonic() - self.began
+        self.shown = "|/-\\"[int(seconds / _FRAME_SECONDS) % 4] + f" Working, {seconds:.0f} s"
+        print("\r" + self.shown, end="", file=self.terminal, flush=True)
 
     def erase(self) -> None:
         if self.shown:
@@ -55,6 +58,8 @@ def spinner() -> Iterator[None]:
     state = _Spinner(sys.stderr)
     streams: list[Any] = [_Stream(stream, state) for stream in (sys.stdout, sys.stderr)]
     thread = threading.Thread(target=state.spin, daemon=True)
+    # Loading JAX can keep every other thread waiting for seconds.
+    state.draw()
     thread.start()
     try:
         with redirect_stdout(streams[0]), redirect_stderr(streams[1]):

@@ -11,7 +11,8 @@ import numpy as np
 from jlc.files.cells import is_number, is_word, plain_numbers
 from jlc.files.features import IDENTIFIER
 from jlc.files.formats import Arrays, opened
-from jlc.files.layout import SUMMARY, counts_up, find_table
+from jlc.files.header import counts_up
+from jlc.files.layout import SUMMARY, find_table
 from jlc.files.rounding import settle_list, settle_matrix
 from jlc.files.tables import Table, from_frame, listed, loosely
 from jlc.files.text import Sheet, split
@@ -58,13 +59,13 @@ def _unwrapped(text: str) -> str:
 
 
 def _from_table(path: Path, table: Table, column: str | None) -> np.ndarray:
-    chosen, labels = list(range(len(table.columns))), None
+    chosen = list(range(len(table.columns)))
     titled = [name for name in table.names if loosely(name) in ("eigenvalue", "eigenvalues")]
     if column is not None or (len(titled) == 1 < len(chosen) and len(table.lines) > 1):
         chosen = table.find("--column", column := column or titled[0])
         table.notes += [f"Read only the column {column!r}."] * (len(chosen) < len(table.columns))
     elif len(chosen) > 1 and _labels_rows(table):
-        labels = table.columns[chosen.pop(0)]
+        del chosen[0]
         table.notes.append("Left out the first column, which labels the rows.")
     _check_heading(path, table, chosen)
     if column is None:
@@ -73,18 +74,15 @@ def _from_table(path: Path, table: Table, column: str | None) -> np.ndarray:
     first, line = [str(table.columns[index][0]) for index in chosen], table.lines[0]
     if first == ["0"] and not table.above and len(array) > 2 and _falls(array[1:, 0]):
         raise ValueError(f"line {line} may be a heading from pandas: remove it, or write 0.0 for an eigenvalue")
-    if (
-        len(first) > 1
-        and len(array) in (2, len(first) + 1)
-        and len(array) != len(first)
-        and counts_up([*map(_shortest, first)])
-    ):
+    rows, columns = array.shape
+    if 1 < columns != rows and rows in (2, columns + 1) and counts_up([*map(_shortest, first)]):
         table.notes.append(f"Took line {line} as the header.")
         array = array[1:]
     if len(array) == 1:
         return _without_total(path, array[0], [table.names[index] for index in chosen], table.notes)
     if len(chosen) == 1:
-        return _without_total(path, array[:, 0], [] if labels is None else list(map(str, labels)), table.notes)
+        labels = [str(cell) for cell in table.columns[0]] if chosen != [0] else []
+        return _without_total(path, array[:, 0], labels if any(map(is_word, labels)) else [], table.notes)
     return array
 
 
@@ -118,11 +116,8 @@ def _labels_rows(table: Table) -> bool:
     if rows == 1 and counts_up(cells) and table.above and len(table.above[-1].cells) == columns - 1:
         raise ValueError(f"the {cells[0]} on line {table.lines[0]} may be a row's name: write one number on each line")
     if all(map(is_word, cells)):
-        return (
-            rows > 1
-            or bool(table.above and table.above[-1].filled >= columns - 1)
-            or not re.search(r"[\s=(:][-+.]?\d", cells[0])
-        )
+        headed = bool(table.above) and table.above[-1].filled >= columns - 1
+        return rows > 1 or headed or not re.search(r"[\s=(:][-+.]?\d", cells[0])
     fits = rows != columns and (columns in (2, rows + 1) or rows == 1)
     return fits and ((bool(IDENTIFIER.fullmatch(name)) and len(set(cells)) == rows) or (rows > 1 and counts_up(cells)))
 
@@ -161,14 +156,12 @@ def _without_total(path: Path, values: np.ndarray, labels: list[str], notes: lis
     is_sum = is_sum and (values[0] > values[-2] or bool(labels)) and values[:-1].max() < 0.99 * values[-1]
     stems = [re.sub(r"\d+", "", label) for label in labels]
     stem, count = Counter(stems).most_common(1)[0] if stems else ("", 0)
-    odd = (
-        [label for label, own in zip(labels, stems, strict=True) if own != stem] if count > len(labels) / 2 + 1 else []
-    )
-    if labels and (SUMMARY.fullmatch(labels[-1]) or (is_sum and odd == labels[-1:])):
+    odd = [label for label, own in zip(labels, stems, strict=True) if own != stem and count > len(labels) / 2 + 1]
+    if len(labels) > 1 and (SUMMARY.fullmatch(labels[-1]) or (is_sum and odd == labels[-1:])):
         notes.append(f"Left out {labels[-1]!r}: a total.")
         return values[:-1]
     if odd:
-        raise ValueError(f"{odd[0]!r} is labelled unlike the other entries: remove it, or name the rest with --column")
+        raise ValueError(f"{odd[0]!r} is labelled unlike the other entries: remove it, or label it like them")
     if is_sum:
         warnings.warn(f"{path}: the last entry, {values[-1]:g}, is the sum of the others. It is kept", stacklevel=2)
     return values

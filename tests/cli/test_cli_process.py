@@ -88,10 +88,10 @@ def test_a_wait_shows_on_a_terminal_and_leaves_no_trace(monkeypatch, is_terminal
     monkeypatch.setattr(waiting, "_QUIET_SECONDS", 0)
     with waiting.spinner():
         deadline = time.monotonic() + (30 if is_terminal else 0.25)
-        while not screen.getvalue() and time.monotonic() < deadline:
+        while screen.getvalue().count("Working") < 2 and time.monotonic() < deadline:
             time.sleep(0.01)
         sys.stdout.write("result\n")
-    assert ("Working" in screen.getvalue()) == is_terminal
+    assert screen.getvalue().count("Working") >= 2 if is_terminal else screen.getvalue() == "result\n"
     assert [line.split("\r")[-1] for line in screen.getvalue().split("\n")] == ["result", ""]
 
 

@@ -186,6 +186,7 @@ NOT_LISTS = {
     "variance,share\n0.6,0.6\n0.3,0.3\n0.1,0.1": "--column",
     "V1 V2 V3\n1 0.6 0.3 0.1": "may be a row's name",
     "PC1,0.6\nPC2,0.3\nPC3,0.1\nPC4,0.05\nMedian,0.2": "'Median' is labelled unlike",
+    "part,eigenvalue\nPC1,0.6\nPC2,0.3\nPC3,0.1\nPC4,0.05\nMedian,0.2": "'Median' is labelled unlike",
     "value\n3,341.5\n1,250.5\n1,100.5": "two numbers or a decimal comma",
 }
 
