@@ -31,12 +31,15 @@ def phase(
     import jax
 
     from jlc.problem.checks import POSITIVE, numbers
+    from jlc.sweeps.netcdf import check_netcdf
 
     if output is None and plot is None:
         raise ValueError("the diagram needs somewhere to go: add --plot FILE.png, --output FILE.nc, or both")
     check_destination("--output", output, (".nc", ".csv"), problem.spectrum)
     check_destination("--plot", plot, PICTURES, problem.spectrum)
     axes = _read_axes(problem, x, y, samples)
+    if output and output.suffix.lower() == ".nc":
+        check_netcdf(axes)
     # Inside the sweep the axes are traced, where a bad value would only give NaN.
     task, _ = problem.build(**axes)
     numbers("samples", axes.get("samples", samples), POSITIVE)
@@ -97,9 +100,7 @@ def _save(path: Path, data: Any) -> None:
         table = data.to_dataframe().reset_index()
         save_columns(path, dict(table.items()) | {"phase": _phase_names()[table["phase"]]})
         return
-    data["phase"].attrs = {
-        "flag_values": np.arange(len(jlc.Phase), dtype=np.int32),
-        "flag_meanings": " ".join(_phase_names()),
-    }
+    from jlc.sweeps.netcdf import save_netcdf
+
     with replacing(path) as draft:
-        data.to_netcdf(draft, engine="scipy")
+        save_netcdf(data, draft)

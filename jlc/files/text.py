@@ -86,7 +86,8 @@ def _regularity(text: str, separator: str) -> float:
     cells = [cell for line in lines[-10:] for cell in line.cells[:100]]
     unsplit = [cell for cell in cells if _UNSPLIT.search(cell) and not is_number(cell)]
     regular = sum(width for line in lines if len(line.cells) == width) / sum(len(line.cells) for line in lines)
-    return _SEPARATORS[separator] * regular * (1.01 - len("".join(unsplit)) / max(len("".join(cells)), 1))
+    split_well = min(1 - len("".join(unsplit)) / max(len("".join(cells)), 1), (1 - len(unsplit) / len(cells)) ** 2)
+    return _SEPARATORS[separator] * regular * max(split_well, 0.01)
 
 
 def usual_width(lines: list[Line]) -> int:

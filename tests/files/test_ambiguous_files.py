@@ -159,6 +159,7 @@ LISTS = {
     "eigenvalue,mode\n0.6,1\n0.3,2\n0.1,3\n0.05,4": "only the column 'eigenvalue'",
     ",0\n7,0.6\n2,0.3\n5,0.1\n1,0.05": "first column",
     "1.0e+00 0.6\n2.0e+00 0.3\n3.0e+00 0.1\n4.0e+00 0.05": "first column",
+    "id value\n0 0,60000\n1 0,30000\n2 0,10000\n3 0,05000": "decimal marks",
     "[0.6 0.3\n 0.1 0.05]": "",
     "6.0D-01\n3.0D-01\n1.0D-01\n5.0D-02": "",
 }
