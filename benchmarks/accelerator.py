@@ -112,7 +112,7 @@ def measure(case: Case, pairs: dict[int, tuple[Worker, Worker]], deadline: float
 def disagreement(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
     """The largest relative difference, or infinity where a pole or a NaN has moved.
 
-    Entries below a hundredth of their array's largest are measured against that, since a zero is only rounding.
+    Entries below a hundredth of their array's ninth decile are measured against that, since a zero is only rounding.
     """
     worst = 0.0
     for one, other in zip(ours, theirs, strict=True):
@@ -120,8 +120,9 @@ def disagreement(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
         if not np.array_equal(one[~finite], other[~finite], equal_nan=True):
             return np.inf
         size = np.maximum(abs(one[finite]), abs(other[finite]))
-        floor = max(size.max(initial=0) / 100, np.finfo(float).tiny)
-        worst = max(worst, float((abs(one[finite] - other[finite]) / np.maximum(size, floor)).max(initial=0)))
+        if size.any():
+            floor = max(np.quantile(size, 0.9, method="higher") / 100, np.finfo(float).tiny)
+            worst = max(worst, float(np.max(abs(one[finite] - other[finite]) / np.maximum(size, floor))))
     return worst
 
 
