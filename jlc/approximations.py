@@ -4,7 +4,6 @@ A concrete case outside a formula raises `ValueError`. A traced one is NaN, in t
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -12,17 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, divide, is_concrete, namespace, precision
+from jlc.numerics.arrays import Numbers, divide, is_concrete, precision
 from jlc.numerics.marks import mark
-from jlc.numerics.pareto import Pareto
+from jlc.numerics.pareto import Pareto, ParetoTable
 from jlc.numerics.records import Record
 from jlc.problem.checks import count
 from jlc.problem.models import Layer, LearnedFeatures, Model, RandomFeatures
 from jlc.problem.spectra import Isotropic, PowerLaw, Spectrum
 from jlc.problem.tasks import Task
-from jlc.runtime.batching import pointwise
+from jlc.runtime.batching import over_points
 from jlc.theory.prediction import predict
-from jlc.theory.system import Status, System, assemble, sanitise
+from jlc.theory.status import Status
+from jlc.theory.system import System, assemble
+from jlc.theory.validity import sanitise
 
 __all__ = ["large_width", "optimal_depth", "optimal_width", "power_law"]
 
@@ -61,7 +62,10 @@ def large_width(task: Task, model: Model, n_samples: Any, order: int = 1) -> Ser
 
     sums = [0.0] * (order + 1)  # sums[j] is Σ depth·(n_samples/width)^j
     for layer in model.layers:
-        mean, concentration, rank = _moments(layer.spectrum, scope)
+        mean, concentration, rank = layer.spectrum._moments()
+        finite = concentration < np.inf
+        scope.require(finite, "layers of finite variance, so a decay below 0.5", getattr(layer.spectrum, "decay", 0))
+        mean, concentration = jnp.where(finite, mean, 1), jnp.where(finite, concentration, 1)
         wide = (layer.width * rank > p * linear.zeta) | (layer.depth == 0)
         scope.require(wide, "every width above n_samples or dim, counting nonzero eigenvalues only", layer.width)
         ratio = divide(concentration * p, layer.width, wide)
@@ -144,33 +148,18 @@ class _Scope:
         return mark(*jnp.broadcast_arrays(value, self.holds), jnp.nan)
 
 
-@partial(jax.jit, static_argnums=0)
 def _evaluate(formula: Callable[[System], Array], system: System) -> Array:
     """A formula for one point, at every point. Traced bad input gives NaN."""
+    return jnp.asarray(over_points(_checked, system, formula=formula))
 
-    def point(system: System) -> Array:
-        system, status = sanitise(system)
-        return mark(formula(system), status == Status.OK, jnp.nan)
 
-    return pointwise(point, system, system.core_ndims())
+def _checked(system: System, formula: Callable[[System], Array]) -> Array:
+    system, status = sanitise(system)
+    return mark(formula(system), status == Status.OK, jnp.nan)
 
 
 def _zero(system: System) -> Array:
     return jnp.zeros(())
-
-
-def _moments(spectrum: Spectrum, scope: _Scope) -> tuple[Numbers, Numbers, Numbers]:
-    """E[s], E[s²]/E[s]², and the share of nonzero eigenvalues."""
-    if isinstance(spectrum, Isotropic):
-        return spectrum.scale, 1, 1
-    if isinstance(spectrum, PowerLaw):
-        scope.require(spectrum.decay < 0.5, "layers of finite variance, so a decay below 0.5", spectrum.decay)
-        decay = namespace(spectrum).where(spectrum.decay < 0.5, spectrum.decay, 0)
-        return spectrum.scale / (1 - decay), (1 - decay) ** 2 / (1 - 2 * decay), 1
-    values, weights = spectrum.quadrature()
-    weights = weights / weights.sum()
-    mean = (weights * values).sum()
-    return mean, (weights * (values / mean) ** 2).sum(), (weights * (values > 0)).sum()
 
 
 def _shrinkage(sums: list[Numbers]) -> Numbers:
@@ -194,15 +183,15 @@ def _learned_spread(load: Array, spread: Array, sums: list[Numbers]) -> Numbers:
 
 def _power_law(system: System) -> Array:
     p, dim, noise, data = system.n_samples, system.dim, system.noise_variance, system.data.measure
-    assert isinstance(data, Pareto)
-    omega = data.decay - 1
+    assert isinstance(data, Pareto | ParetoTable)
+    decay, omega = data.tail_decay(), data.tail_decay() - 1
     # NumPy's sinc(x) is the paper's sinc(πx).
-    k = jnp.sinc(1 / jnp.where(omega > 0, data.decay, 2)) ** -data.decay
+    k = jnp.sinc(1 / jnp.where(omega > 0, decay, 2)) ** -decay
     rank = jnp.where(system.depths > 0, system.widths, jnp.inf).min(initial=jnp.inf).clip(max=dim)
     z = dim / jnp.minimum(p, rank)
     chi = system.teacher**2 * data.scale * (k * (z**omega - 1) + (2 + omega * (1 - k)) * (1 - 1 / z))
 
-    omegas = [s.measure.decay - 1 if isinstance(s.measure, Pareto) else 0 * s.rank for s in system.stacks]
+    omegas = [jnp.where(s.measure.tail_decay() > 0, s.measure.tail_decay() - 1, 0 * s.rank) for s in system.stacks]
     layers = (system.depths * (system.join(omegas) + divide(p, system.widths - p, system.widths > p))).sum()
     below = (1 + layers) * chi + (omega + divide(p, dim - p, p < dim) + layers) * noise
     above = divide(p * chi + rank * noise, p - rank, p > rank)

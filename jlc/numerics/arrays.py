@@ -1,5 +1,6 @@
 """Small helpers for code that serves both concrete and traced numbers."""
 
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import jax
@@ -16,7 +17,7 @@ def is_concrete(*trees: Any) -> bool:
     return not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def namespace(*trees: Any) -> Any:
+def namespace(*trees: Any) -> ModuleType:
     """NumPy for concrete numbers, so that they stay concrete inside `jit`; else `jax.numpy`."""
     return np if is_concrete(*trees) else jnp
 
@@ -27,7 +28,13 @@ def on_host(tree: Any) -> Any:
     Arithmetic on a concrete JAX array would be traced inside a caller's `jit`. And JAX remembers
     how it converted a NumPy array, even after the precision has changed.
     """
-    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, Tracer) else np.asarray(leaf).view(), tree)
+    return jax.tree.map(
+        lambda leaf: leaf if isinstance(leaf, Tracer) or _is_key(leaf) else np.asarray(leaf).view(), tree
+    )
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def precision() -> np.finfo:
@@ -55,3 +62,19 @@ def divide(numerator: Numbers, denominator: Numbers, where: Numbers, otherwise: 
 def select(condition: Numbers, chosen: Any, otherwise: Any) -> Any:
     """`jnp.where` on each leaf of two trees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def padded_size(count: int, least: int) -> int:
+    """The first of `least`, 4·`least`, 16·`least`, … that holds `count`. Arrays of one size share compiled code."""
+    while least < count:
+        least *= 4
+    return least
+
+
+def side_by_side(columns: list[Numbers]) -> Numbers:
+    """The columns, broadcast against each other, along a new last axis."""
+    if not is_concrete(columns):
+        return jnp.stack(jnp.broadcast_arrays(*columns), axis=-1)
+    if all(getattr(column, "ndim", 0) == 0 for column in columns):
+        return np.array(columns)
+    return np.stack(np.broadcast_arrays(*columns), axis=-1)

@@ -5,52 +5,131 @@ Both are replaced by polynomials in r, and each power of r integrates in closed 
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, lru_cache
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jlc.numerics.arrays import Numbers, divide, precision
-from jlc.numerics.measures import Spread, Sums
+from jlc.numerics.arrays import Numbers, divide, is_concrete, namespace, precision, select, side_by_side
+from jlc.numerics.logarithm import log
+from jlc.numerics.measures import Estimate, Measure, Moments, Require, Usage
+from jlc.numerics.records import broadcast, pytree
+from jlc.numerics.spread import Spread, Sums
+from jlc.numerics.tables import Cells, Samples, fit_cells
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Pareto(Spread):
     """s = scale·u^(−decay), with u uniform on (0, 1)."""
 
-    decay: Numbers
-    scale: Numbers
+    decay: Numbers = broadcast()
+    scale: Numbers = broadcast()
+
+    def tail_decay(self) -> Numbers:
+        return self.decay
 
     def support(self) -> tuple[Numbers, Numbers, Numbers]:
         return self.scale / 2, self.scale * (1 + self.decay), float(precision().max) ** 0.9
 
-    def sums(self, unit: Numbers, ratio: Numbers, odds: Numbers) -> tuple[Sums, Sums]:
-        h = unit / self.scale * ratio
-        kappa = h * odds
-        large = kappa > 1
-        inverse = divide(1, kappa, large, 1)
-        span = jnp.log(jnp.where(large, kappa, 1))[..., None]
-        rate = (1 / self.decay)[..., None]
-
-        single, double = _polynomials(26 if precision().bits == 64 else 14)
-        power = np.arange(single.size + 2)
-        upper = jnp.exp(-rate * span) * rate / (rate + power)
-        lower = rate * _convolved_exponentials(rate, power, span)
-        small = _powers(jnp.where(large, 1, kappa)[..., None], power[:-2])
-        upper_same, upper_next = small * upper[..., :-2], small * upper[..., 1:-1]
-
-        grow = 1 + odds
-        sums = Sums(
-            a=grow * (single * (upper_same + lower[..., 1:-1])).sum(-1),
-            b=h * inverse * grow * (single * (upper_next + lower[..., :-2])).sum(-1),
-            aa=grow * (grow * (double * (upper_same + lower[..., 2:])).sum(-1)),
-            ab=h * inverse * grow * (grow * (double * (upper_next + lower[..., 1:-1])).sum(-1)),
-        )
+    def sums(self, unit: Numbers, ratio: Numbers, usage: Usage) -> tuple[Sums, Sums]:
+        h, unused = unit / self.scale * ratio, usage.used == 0
+        finite = _sums(self.decay, h, divide(usage.free, usage.used, ~unused, 1), 26 if precision().bits == 64 else 14)
+        a = _mean(self.decay) / h
+        sums = select(unused, Sums(a, 1.0, 1.0, a), finite)
         return sums, sums
 
+    def tabulated(self) -> Measure:
+        one_decay = is_concrete(self.decay) and np.ndim(self.decay) == 0 and 0 < self.decay < np.inf
+        cells = _tabulate(float(self.decay)) if one_decay else None
+        return self if cells is None else ParetoTable(cells, self.decay, self.scale)
 
+
+@pytree
+class ParetoTable(Measure):
+    """`Pareto` for a concrete decay. The logarithms of its moments are close to linear in log(1 + odds)."""
+
+    cells: Cells
+    decay: Numbers
+    scale: Numbers = broadcast()
+
+    def tail_decay(self) -> Numbers:
+        return self.decay
+
+    def moments(self, converged: Estimate | None, usage: Usage) -> Moments:
+        unused = usage.used < precision().tiny
+        logs = self.cells.evaluate(_argument(self.decay, -log(jnp.where(unused, 1, usage.used))))
+        highest = 0.9 * math.log(precision().max)
+        h, aa, ab = (jnp.exp(jnp.minimum(value, highest)) for value in logs)
+        h = self.scale * jnp.where(unused, _mean(self.decay), h)
+        ab = jnp.where(unused, 1, ab)
+        return Moments(h, aa, ab, jnp.ones(()), aa, ab)
+
+    def validated(self, require: Require) -> "ParetoTable":
+        return replace(self, scale=require(self.scale, (self.scale > 0) & (self.scale < np.inf)))
+
+    @classmethod
+    def stack(cls, measures: Sequence["ParetoTable"]) -> "ParetoTable":
+        decays, scales = side_by_side([m.decay for m in measures]), side_by_side([m.scale for m in measures])
+        return ParetoTable(Cells.stack([m.cells for m in measures]), decays, scales)
+
+
+def _mean(decay: Numbers) -> Array:
+    """At scale 1, with a large finite stand-in for an infinite one."""
+    return divide(1, 1 - decay, decay < 1, float(precision().max) ** 0.25)
+
+
+def _argument(decay: Numbers, log_one_plus_odds: Numbers) -> Numbers:
+    return 1 + 2 * (1 + decay) * log_one_plus_odds
+
+
+@lru_cache(maxsize=64)
+def _tabulate(decay: float) -> Cells | None:
+    def sample(kappa: np.ndarray) -> Samples:
+        a, b, aa, ab = _sums(np.array(decay), kappa, np.ones(()), 26)
+        return Samples(b / a, np.log([kappa * a / b, aa / a / a, ab / a / b]))
+
+    # As far as a² can be told from zero. Further out the logarithms are straight lines.
+    highest = math.exp(680 / np.clip(1 / decay, 1, 2))
+    with np.errstate(all="ignore"):
+        cells = fit_cells(
+            sample,
+            log_kappa=np.sinh(np.arange(-3, math.asinh(math.log(highest)) + 0.02, 0.02)),
+            argument=lambda odds: _argument(decay, np.log1p(odds)),
+            odds=lambda t: np.expm1((t - 1) / (2 * (1 + decay))),
+            largest=_argument(decay, np.log1p(sample(np.array([highest])).odds[0])),
+            floor=1,
+        )
+    if cells is not None:
+        cells.coefficients[:, cells.count - 1, 2:] = 0
+    return cells
+
+
+def _sums(decay: Numbers, h: Numbers, odds: Numbers, degree: int) -> Sums:
+    xp, kappa = namespace(decay, h, odds), h * odds
+    large = kappa > 1
+    beyond = xp.where(large, kappa, 1)
+    span, rate = xp.log(beyond)[..., None], (1 / decay)[..., None]
+
+    single, double = _polynomials(degree)
+    power = np.arange(single.size + 2)
+    upper = xp.exp(-rate * span) * rate / (rate + power)
+    lower = rate * _convolved_exponentials(rate, power, span)
+    small = _powers(xp.where(large, 1, kappa)[..., None], power[:-2])
+    upper_same, upper_next = small * upper[..., :-2], small * upper[..., 1:-1]
+
+    grow = 1 + odds
+    return Sums(
+        a=grow * (single * (upper_same + lower[..., 1:-1])).sum(-1),
+        b=h * (1 / beyond) * grow * (single * (upper_next + lower[..., :-2])).sum(-1),
+        aa=grow * (grow * (double * (upper_same + lower[..., 2:])).sum(-1)),
+        ab=h * (1 / beyond) * grow * (grow * (double * (upper_next + lower[..., 1:-1])).sum(-1)),
+    )
+
+
+@cache
 def _polynomials(degree: int) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients for 1/(1+r) and 1/(1+r)² on [0, 1], with errors that fall as 5.8^−degree.
 
@@ -63,18 +142,18 @@ def _polynomials(degree: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _convolved_exponentials(first: Numbers, second: Numbers, span: Numbers) -> Numbers:
     """∫ exp(−first·t − second·(span−t)) dt over [0, span], smooth where the rates meet."""
-    half = (second - first) * span / 2
-    near = jnp.abs(half) < 0.5
-    square, sinhc = jnp.where(near, half, 0) ** 2, 0.0
+    xp, half = namespace(first, span), (second - first) * span / 2
+    near = xp.abs(half) < 0.5
+    square, sinhc = xp.where(near, half, 0) ** 2, 0.0
     for order in range(17, 0, -2):
         sinhc = sinhc * square + 1 / math.factorial(order)
-    apart = divide(jnp.exp(-first * span) - jnp.exp(-second * span), second - first, ~near)
-    return jnp.where(near, span * jnp.exp(-(first + second) * span / 2) * sinhc, apart)
+    apart = (xp.exp(-first * span) - xp.exp(-second * span)) / xp.where(near, 1, second - first)
+    return xp.where(near, span * xp.exp(-(first + second) * span / 2) * sinhc, apart)
 
 
 def _powers(base: Numbers, exponents: np.ndarray) -> Numbers:
     """base^exponents by squaring, so that every derivative is finite at 0."""
-    result = 1.0
+    xp, result = namespace(base), 1.0
     for bit in range(int(exponents.max()).bit_length()):
-        result, base = result * jnp.where((exponents >> bit) & 1 == 1, base, 1), base * base
+        result, base = result * xp.where((exponents >> bit) & 1 == 1, base, 1), base * base
     return result

@@ -1,6 +1,22 @@
-"""The base of every public pytree."""
+"""Pytrees: the base of the public ones, and which of their leaves broadcast."""
+
+import dataclasses
+from functools import cache
+from types import MethodType
+from typing import Any, TypeVar, dataclass_transform
 
 import equinox as eqx
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+class Unplaced(np.ndarray):
+    """A result that is still on the host. Reading it from a `Record` gives a JAX array.
+
+    Placing an array on a device takes a tenth as long as a whole curve, and most fields are never read.
+    """
 
 
 class Record(eqx.Module):
@@ -8,3 +24,61 @@ class Record(eqx.Module):
 
     def __repr__(self) -> str:
         return eqx.tree_pformat(self, short_arrays=False)
+
+    def __getattribute__(self, name: str) -> Any:
+        # Equinox makes a pytree of each method that is looked up, which a private one has no use for.
+        value = object.__getattribute__(self, name)
+        if type(value) is MethodType and not name.startswith("_"):
+            return super().__getattribute__(name)
+        if type(value) is Unplaced:
+            with jax.core.eval_context(), jax.enable_x64(True):
+                value = vars(self)[name] = jax.device_put(value.view(np.ndarray))
+        return value
+
+
+def broadcast(core_ndim: int = 0, **options: Any) -> Any:
+    """A field that can differ from point to point, along all but its last `core_ndim` axes."""
+    return dataclasses.field(metadata={"core_ndim": core_ndim}, **options)
+
+
+def stacked() -> Any:
+    """A field whose `broadcast` leaves each have one more last axis, over the things that are stacked."""
+    return dataclasses.field(metadata={"stacked": True})
+
+
+def static(**options: Any) -> Any:
+    """A field that is part of the structure."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True)
+def pytree(cls: type[T]) -> type[T]:
+    """A frozen dataclass that JAX can see into, and that is far quicker to build than a `Record`."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+
+def broadcasting(record: Any, suffix: str = "") -> dict[str, Any]:
+    """A dataclass's own fields that `broadcast`, by name."""
+    fields = vars(record)
+    return {name + suffix: fields[name] for name in _broadcast_names(type(record))}
+
+
+@cache
+def _broadcast_names(cls: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls) if "core_ndim" in field.metadata]
+
+
+def core_ndims(tree: Any, declared: int | None = None, extra: int = 0) -> list[int | None]:
+    """For each leaf, how many last axes belong to one point. `None` is a leaf that all points share."""
+    if dataclasses.is_dataclass(tree):
+        return [
+            ndim
+            for field in dataclasses.fields(tree)
+            if not field.metadata.get("static")
+            for ndim in core_ndims(
+                getattr(tree, field.name), field.metadata.get("core_ndim"), extra + field.metadata.get("stacked", 0)
+            )
+        ]
+    if isinstance(tree, tuple | list):
+        return [ndim for item in tree for ndim in core_ndims(item, declared, extra)]
+    return [None if declared is None else declared + extra] * len(jax.tree.leaves(tree))

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, matmul, precision
-from jlc.runtime.batching import batched_like
+from jlc.numerics.arrays import Numbers, precision
+from jlc.numerics.vmapping import batched_like
 
 MAX_STEPS = 300
 _FREE_STEPS = 8
@@ -21,7 +21,7 @@ class Probe(NamedTuple):
 
     value: Array
     slope: Array
-    doubt: Numbers = 0.0
+    error_bound: Numbers = 0.0
     """A bound on the error of `value`, for a function that is itself still converging."""
     memory: Any = None
     """Handed to the next evaluation."""
@@ -77,15 +77,15 @@ def find_root(
 
 
 def _converged(search: _Search) -> Array:
-    tol, (value, slope, doubt, _) = tolerance(), search.probe
+    tol, (value, slope, error_bound, _) = tolerance(), search.probe
     # A steep function must also be small, unless rounding keeps it from shrinking.
     settled = (jnp.abs(value) <= tol * slope) & ((jnp.abs(value) <= tol) | (search.last_move <= tol))
-    return (doubt <= tol**2) & (settled | (search.high - search.low <= tol**2 * (1 + jnp.abs(search.x))))
+    return (error_bound <= tol**2) & (settled | (search.high - search.low <= tol**2 * (1 + jnp.abs(search.x))))
 
 
 def _step(search: _Search) -> _Search:
-    tol, x, (value, slope, doubt, _) = tolerance(), search.x, search.probe
-    sign_known = doubt <= jnp.maximum(jnp.abs(value) / 2, tol**2)
+    tol, x, (value, slope, error_bound, _) = tolerance(), search.x, search.probe
+    sign_known = error_bound <= jnp.maximum(jnp.abs(value) / 2, tol**2)
     low = jnp.where(sign_known & (value < 0), x, search.low)
     high = jnp.where(sign_known & (value > 0), x, search.high)
 
@@ -100,9 +100,19 @@ def _step(search: _Search) -> _Search:
     return _Search(jnp.where(moves, x + move, x), low, high, last_move, search.steps + 1, search.probe)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def implicit(residual: Callable[[Array, Any], Array], root: Array, parameters: Any) -> Array:
-    """Give a known root of the elementwise `residual(root, parameters)` its derivatives.
+Residual = Callable[[Array, Any], Array]
+LinearSolve = Callable[[Callable[[Array], Array], Array], Array]
+"""Given a linear map and a vector, the vector that the map sends to it."""
+
+
+def elementwise(jacobian: Callable[[Array], Array], vector: Array) -> Array:
+    """The linear solve for equations that are not coupled."""
+    return vector / jacobian(jnp.ones(vector.shape, vector.dtype))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 3))
+def implicit(residual: Residual, root: Array, parameters: Any, linear_solve: LinearSolve = elementwise) -> Array:
+    """Give a known root of `residual(root, parameters)` its derivatives.
 
     `residual` must not close over traced values. The rule calls itself, so it is right
     to every order, in both modes.
@@ -112,27 +122,9 @@ def implicit(residual: Callable[[Array, Any], Array], root: Array, parameters: A
 
 @implicit.defjvp
 def _implicit_jvp(
-    residual: Callable[[Array, Any], Array], primals: tuple[Array, Any], tangents: tuple[Array, Any]
+    residual: Residual, linear_solve: LinearSolve, primals: tuple[Array, Any], tangents: tuple[Array, Any]
 ) -> tuple[Array, Array]:
     parameters = primals[1]
-    root = implicit(residual, *primals)
-    _, slope = jax.jvp(lambda x: residual(x, parameters), (root,), (jnp.ones_like(root),))
+    root = implicit(residual, *primals, linear_solve)
     _, push = jax.jvp(lambda p: residual(root, p), (parameters,), (tangents[1],))
-    return root, -push / slope
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def implicit_system(residual: Callable[[Array, Any], Array], root: Array, parameters: Any) -> Array:
-    """`implicit` for coupled equations. The root stays put along directions that they leave open."""
-    return batched_like(root, parameters)
-
-
-@implicit_system.defjvp
-def _implicit_system_jvp(
-    residual: Callable[[Array, Any], Array], primals: tuple[Array, Any], tangents: tuple[Array, Any]
-) -> tuple[Array, Array]:
-    parameters = primals[1]
-    root = implicit_system(residual, *primals)
-    jacobian = jax.jacfwd(residual)(root, parameters)
-    _, push = jax.jvp(lambda p: residual(root, p), (parameters,), (tangents[1],))
-    return root, -matmul(jnp.linalg.pinv(jacobian), push)
+    return root, linear_solve(lambda step: jax.jvp(lambda x: residual(x, parameters), (root,), (step,))[1], -push)

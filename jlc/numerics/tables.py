@@ -1,57 +1,60 @@
-"""Piecewise polynomials in the odds, which stand in for sums over concrete nodes.
+"""Piecewise polynomials, which stand in for the sums and the iteration of a concrete measure.
 
-The argument w = (1 + ω/low)/(1 + ω/high) maps the odds onto [1, high/low], and every moment is
-analytic in w at both ends. Cells are equal parts of w's octaves, so a float's leading bits
-are its cell's index and a look-up needs no logarithm.
+Their argument is at least 1, and cells are equal parts of its octaves. So a float's leading
+bits are its cell's index, and a look-up needs no logarithm.
 """
 
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jlc.numerics.arrays import Numbers, precision
-from jlc.numerics.measures import Estimate, Measure, Moments, Nodes
-from jlc.numerics.roots import MAX_STEPS
+from jlc.numerics.arrays import Numbers, padded_size
+from jlc.numerics.measures import Estimate, Measure, Moments, Require, Usage
+from jlc.numerics.records import pytree
 
 _ORDER = 8
 _TOLERANCE = 1e-13
-_MOST_CELLS = 2048
-_MOST_OCTAVES = 100
+_MOST_CELLS = 4096
 _FRACTION_BITS = 23
 _ONE = int(np.float32(1).view(np.int32))
+_POINTS = np.append(np.polynomial.chebyshev.chebpts1(_ORDER), 0)
+"""Where a cell is sampled. The last point checks the fit to the others."""
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Table(Measure):
-    """`Moments` as polynomials. Differentiable in the odds, but not in the spectrum."""
+class Cells(NamedTuple):
+    """Several functions of one argument. With a last axis on all but `coefficients`, several such sets."""
 
     coefficients: Numbers
-    """Indexed by moment, cell and power."""
-    inverse_low: Numbers
-    inverse_high: Numbers
+    """Indexed by function, cell and power."""
+    first: Numbers
+    count: Numbers
     shift: Numbers
-    """How many trailing bits of a float32 w do not select the cell."""
-    last_cell: Numbers
+    """How many trailing bits of a float32 argument do not select the cell."""
 
-    def improve(self, previous: Estimate | None, odds: Numbers) -> Estimate:
-        h, slope = jax.jvp(lambda x: self.moments(None, x).h, (odds,), (odds,))
-        return Estimate(h, odds, 1 + slope / h, 0.0)
-
-    def moments(self, converged: Estimate | None, odds: Numbers) -> Moments:
-        w = (1 + odds * self.inverse_low) / (1 + odds * self.inverse_high)
-        bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(w).astype(jnp.float32), jnp.int32)
-        cell = jnp.minimum((bits - _ONE) >> self.shift, self.last_cell)
+    def evaluate(self, argument: Array) -> list[Array]:
+        """Past the last cell, its polynomials go on."""
+        bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(argument).astype(jnp.float32), jnp.int32)
+        cell = jax.lax.clamp(np.int32(0), (bits - _ONE) >> self.shift, self.count - 1)
         middle = _ONE + (cell << self.shift) + (1 << (self.shift - 1))
-        offset = w / jax.lax.bitcast_convert_type(middle, jnp.float32) - 1
-        return Moments(*(_polynomial(rows, cell, offset) for rows in self.coefficients))
+        offset = argument / jax.lax.bitcast_convert_type(middle, jnp.float32) - 1
+        return [_polynomial(rows, self.first + cell, offset) for rows in self.coefficients]
+
+    @staticmethod
+    def stack(sets: Sequence["Cells"]) -> "Cells":
+        """One array of coefficients for all, in which a set that is repeated stands once."""
+        distinct = {id(cells): cells.coefficients[:, : cells.count] for cells in sets}
+        firsts = dict(zip(distinct, np.cumsum([0, *(part.shape[1] for part in distinct.values())]), strict=False))
+        numbers = np.array([(firsts[id(cells)], cells.count, cells.shift) for cells in sets], np.int32)
+        return Cells(_joined(list(distinct.values())) if len(distinct) > 1 else sets[0].coefficients, *numbers.T)
 
 
-def _polynomial(rows: Numbers, cell: Numbers, offset: Numbers) -> Numbers:
+@jax.jit
+def _polynomial(rows: Array, cell: Array, offset: Array) -> Array:
     coefficients = rows.at[cell].get(mode="clip", wrap_negative_indices=False)
     total = coefficients[..., -1]
     for power in range(_ORDER - 2, -1, -1):
@@ -59,49 +62,82 @@ def _polynomial(rows: Numbers, cell: Numbers, offset: Numbers) -> Numbers:
     return total
 
 
-def tabulate(measure: Nodes) -> Table | Nodes:
-    """A table of concrete nodes, or the nodes if no table matches them, as across a wide gap."""
-    packed = np.stack([measure.nodes, measure.weights, measure.tilted]).astype(np.float64)
-    table = _tabulate(packed.tobytes())
-    fits = table is not None and np.abs(table.coefficients).max() < precision().max
-    return table if table is not None and fits else measure
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    count = sum(part.shape[1] for part in parts)
+    return np.concatenate([*parts, np.zeros((len(parts[0]), padded_size(count, 512) - count, _ORDER))], axis=1)
 
 
-@lru_cache(maxsize=16)
-def _tabulate(packed: bytes) -> Table | None:
-    measure = Nodes(*np.frombuffer(packed).reshape(3, -1))
-    nodes, weights = measure.nodes, measure.weights
-    low, high = nodes.min() * (weights @ (1 / nodes)) / 2, 2 * nodes.max() / (weights @ nodes)
-    octaves = math.ceil(math.log2(high / low))
-    if octaves > _MOST_OCTAVES:
-        return None
-    high = low * 2.0**octaves
+@pytree
+class Table(Measure):
+    """The moments of a bounded measure. Differentiable in the usage, but not in the measure.
 
-    points = np.append(np.polynomial.chebyshev.chebpts1(_ORDER), 0)
-    for bits in range(3, 8):
-        if octaves << bits > _MOST_CELLS:
-            break
+    The argument (1 + odds/low)/(1 + odds/high) is one in which they are analytic at both ends.
+    """
+
+    cells: Cells
+    inverse_low: Numbers
+    inverse_high: Numbers
+
+    def moments(self, converged: Estimate | None, usage: Usage) -> Moments:
+        used, free = usage
+        return Moments(*self.cells.evaluate((used + free * self.inverse_low) / (used + free * self.inverse_high)))
+
+    def validated(self, require: Require) -> "Table":
+        return self
+
+    @classmethod
+    def stack(cls, measures: Sequence["Table"]) -> "Table":
+        ends = np.array([(table.inverse_low, table.inverse_high) for table in measures])
+        return Table(Cells.stack([table.cells for table in measures]), *ends.T)
+
+
+class Samples(NamedTuple):
+    """A measure at some values of κ."""
+
+    odds: np.ndarray
+    functions: np.ndarray
+
+
+def fit_cells(
+    sample: Callable[[np.ndarray], Samples],
+    *,
+    log_kappa: np.ndarray,
+    argument: Callable[[np.ndarray], np.ndarray],
+    odds: Callable[[np.ndarray], np.ndarray],
+    largest: float,
+    floor: float = 0,
+) -> Cells | None:
+    """Cells for arguments up to `largest`, or `None` if too many would be needed. `odds` inverts `argument`.
+
+    Nothing is solved. The coarse grid `log_kappa` says roughly which κ belongs to each Chebyshev point,
+    and the polynomials go through the points that those κ really have. Errors are relative
+    to the functions, or to `floor` if that is more.
+    """
+    log_odds = np.log(sample(np.exp(log_kappa)).odds)
+    bits = 3
+    while (count := _count(largest, bits)) <= _MOST_CELLS:
         shift = _FRACTION_BITS - bits
-        edges = (_ONE + (np.arange((octaves << bits) + 1, dtype=np.int32) << shift)).view(np.float32)
-        middle, half = (edges[1:] + edges[:-1]).astype(float) / 2, np.diff(edges).astype(float) / 2
-        w = middle[:, None] + half[:, None] * points
-        exact = _solve(measure, (w - 1) / (1 / low - w / high))
-        fit = np.linalg.solve(np.vander(points[:-1], increasing=True), exact[..., :-1, None])[..., 0]
-        if np.all(np.abs(fit[..., 0] - exact[..., -1]) <= _TOLERANCE * np.abs(exact[..., -1])):
-            fit *= (middle / half)[:, None] ** np.arange(_ORDER)
-            # Padding lets similar spectra share compiled code.
-            padding = (1 << (middle.size - 1).bit_length()) - middle.size
-            fit = np.pad(fit, ((0, 0), (0, padding), (0, 0)))
-            return Table(fit, 1 / low, 1 / high, np.int32(shift), np.int32(middle.size - 1))
+        edges = (_ONE + (np.arange(count + 1, dtype=np.int32) << shift)).view(np.float32).astype(float)
+        middle, half = (edges[1:, None] + edges[:-1, None]) / 2, np.diff(edges)[:, None] / 2
+        wanted = odds(middle + half * _POINTS).ravel()
+        found = sample(wanted * np.exp(np.interp(np.log(wanted), log_odds, log_kappa - log_odds)))
+        points = (argument(found.odds).reshape(count, -1) - middle) / half
+        # On a plateau of the odds, the points crowd together.
+        if not np.abs(points - _POINTS).max() < 0.5 or not np.diff(points[:, :-1]).min() > 0.02:
+            return None
+        powers = np.vander(points.ravel(), _ORDER, increasing=True).reshape(count, -1, _ORDER)
+        values = found.functions.reshape(len(found.functions), count, -1).transpose(1, 2, 0)
+        fit = np.linalg.solve(powers[:, :-1], values[:, :-1])
+        scale = np.maximum(np.abs(values[:, -1:]), max(floor, np.finfo(float).tiny))
+        error = (np.abs(powers[:, -1:] @ fit - values[:, -1:]) / scale).max()
+        if error <= _TOLERANCE:
+            fit = fit.transpose(2, 0, 1) * (middle / half) ** np.arange(_ORDER)
+            return Cells(_joined([fit]), np.int32(0), np.int32(count), np.int32(shift))
+        bits += math.ceil(math.log2(error / _TOLERANCE) / _ORDER) if error < np.inf else _FRACTION_BITS
     return None
 
 
-def _solve(measure: Nodes, odds: np.ndarray) -> np.ndarray:
-    """The moments at each of the odds, in float64 on the host."""
-    estimate = measure.start()
-    for _ in range(MAX_STEPS):
-        estimate = measure.improve(estimate, odds)
-        if estimate.doubt.max() < 1e-16:
-            break
-    plain, tilted = measure.sums(estimate.h, 1.0, odds)
-    return np.stack(Moments(estimate.h, plain.aa, plain.ab, tilted.a, tilted.aa, tilted.ab))
+def _count(largest: float, bits: int) -> int:
+    """The cells that lie wholly below `largest`."""
+    fraction, exponent = math.frexp(largest)
+    return int((exponent - 2 + 2 * fraction) * 2**bits)

@@ -1,14 +1,14 @@
 """The three models, and their hidden layers."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from jlc.numerics.arrays import Numbers, is_concrete
-from jlc.numerics.records import Record
+from jlc.numerics.records import Record, broadcast, broadcasting
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, common_shape, instance, numbers
-from jlc.problem.spectra import Isotropic, PowerLaw, Spectrum
+from jlc.problem.spectra import Isotropic, Spectrum
 from jlc.problem.tasks import Task
 
 
@@ -18,9 +18,9 @@ class Layer(Record):
     The depth may be fractional, and 0 removes the layer.
     """
 
-    width: Numbers
+    width: Numbers = broadcast()
     spectrum: Spectrum
-    depth: Numbers
+    depth: Numbers = broadcast()
 
     def __init__(self, width: Any, spectrum: Spectrum = Isotropic(), depth: Any = 1) -> None:
         instance("spectrum", spectrum, Spectrum, "a Spectrum, such as Empirical(values) or PowerLaw(decay)")
@@ -33,8 +33,9 @@ class Model(Record):
     """What the models share. The likelihood's variance is `ridge * prior_variance`."""
 
     layers: tuple[Layer, ...]
-    ridge: Numbers
-    prior_variance: Numbers
+    ridge: Numbers = broadcast()
+    prior_variance: Numbers = broadcast()
+    _learns_layers: ClassVar[bool] = False
 
     def __init__(self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1) -> None:
         if not isinstance(layers, list | tuple):
@@ -77,6 +78,8 @@ class LearnedFeatures(Model):
     `layers` is a list or tuple of widths, or of isotropic `Layer`s of scale 1.
     """
 
+    _learns_layers: ClassVar[bool] = True
+
     def __init__(self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1) -> None:
         super().__init__(layers, ridge, prior_variance)
         for number, layer in enumerate(self.layers, 1):
@@ -92,15 +95,7 @@ def problem_shape(task: Task, model: Model, **others: Any) -> tuple[int, ...]:
     """The shape to which every number of a task and a model broadcasts, together with `others`."""
     instance("task", task, Task, "a Task")
     instance("model", model, Model, "a Linear, RandomFeatures or LearnedFeatures model")
-    named = others | {"dim": task.dim, "noise_variance": task.noise_variance}
-    named |= {"ridge": model.ridge, "prior_variance": model.prior_variance}
-    spectra = {"the task": task.spectrum}
+    named = others | broadcasting(task) | broadcasting(model) | broadcasting(task.spectrum, " of the task")
     for number, layer in enumerate(model.layers, 1):
-        named |= {f"width of layer {number}": layer.width, f"depth of layer {number}": layer.depth}
-        spectra[f"layer {number}"] = layer.spectrum
-    for owner, spectrum in spectra.items():
-        if isinstance(spectrum, Isotropic | PowerLaw):
-            named[f"scale of {owner}"] = spectrum.scale
-        if isinstance(spectrum, PowerLaw):
-            named[f"decay of {owner}"] = spectrum.decay
+        named |= broadcasting(layer, f" of layer {number}") | broadcasting(layer.spectrum, f" of layer {number}")
     return common_shape(named)

@@ -3,16 +3,16 @@
 import abc
 from typing import Any
 
-import jax
 import numpy as np
 
 from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host
-from jlc.numerics.compression import compress
-from jlc.numerics.marks import mark
-from jlc.numerics.measures import Nodes
-from jlc.numerics.records import Record
-from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, count, number_list, numbers
+from jlc.numerics.measures import Measure, Point
+from jlc.numerics.nodes import Nodes
+from jlc.numerics.pareto import Pareto
+from jlc.numerics.records import Record, broadcast
+from jlc.problem.checks import NON_NEGATIVE, POSITIVE, count, number_list, numbers
 from jlc.problem.covariance import diagonalise
+from jlc.problem.lists import compress_list
 
 
 class Spectrum(Record):
@@ -32,11 +32,37 @@ class Spectrum(Record):
         cumulative = xp.cumsum(weights[order]) / weights.sum()
         return nodes[order][xp.searchsorted(cumulative, (np.arange(n) + 0.5) / n)]
 
+    def _list(self) -> tuple[Numbers, Numbers]:
+        """The checked quadrature."""
+        values, weights = self.quadrature()
+        name = f"{type(self).__name__}.quadrature()"
+        values = number_list(f"the nodes of {name}", values, NON_NEGATIVE)
+        return values, number_list(f"the weights of {name}", weights, NON_NEGATIVE, values.size)
+
+    def _compress(self, teacher: Any) -> tuple["Spectrum", Any]:
+        """An equal spectrum of few nodes, and a `teacher` with a coordinate for each node carried over to it."""
+        values, weights = self._list()
+        nodes, rows, origin, rank = compress_list(values, weights, [] if teacher is None else [teacher**2])
+        plain, tilted = [None, None] if origin is None else [origin[0], origin[-1]]
+        return Compressed(nodes, rows[0], rank, plain), None if teacher is None else CompressedTeacher(rows[1], tilted)
+
+    def _measure(self, teacher: Any = None) -> tuple[Measure, Numbers]:
+        """The positive eigenvalues as a solver needs them, tilted by `teacher`, and their share of all."""
+        compressed, teacher = self._compress(teacher)
+        return compressed._measure(teacher)
+
+    def _moments(self) -> tuple[Numbers, Numbers, Numbers]:
+        """E[s], E[s²]/E[s]², and the share of nonzero eigenvalues."""
+        values, weights = self._list()
+        weights = weights / weights.sum()
+        mean = (weights * values).sum()
+        return mean, (weights * (values / mean) ** 2).sum(), (weights * (values > 0)).sum()
+
 
 class Isotropic(Spectrum):
     """All eigenvalues equal `scale`."""
 
-    scale: Numbers
+    scale: Numbers = broadcast()
 
     def __init__(self, scale: Any = 1) -> None:
         self.scale = numbers("scale", scale, POSITIVE)
@@ -45,7 +71,16 @@ class Isotropic(Spectrum):
         return self.eigenvalues(1), np.ones(1)
 
     def eigenvalues(self, n: int) -> Numbers:
-        return self.scale[..., None] * np.ones(count("n", n))
+        return on_host(self.scale)[..., None] * np.ones(count("n", n))
+
+    def _compress(self, teacher: Any) -> tuple[Spectrum, Any]:
+        return self, teacher
+
+    def _measure(self, teacher: Any = None) -> tuple[Measure, Numbers]:
+        return Point(self.scale), 1.0
+
+    def _moments(self) -> tuple[Numbers, Numbers, Numbers]:
+        return self.scale, 1, 1
 
 
 class PowerLaw(Spectrum):
@@ -54,8 +89,8 @@ class PowerLaw(Spectrum):
     `decay` is paper B's 1+ω, and `scale` is the smallest eigenvalue.
     """
 
-    decay: Numbers
-    scale: Numbers
+    decay: Numbers = broadcast()
+    scale: Numbers = broadcast()
 
     def __init__(self, decay: Any, scale: Any = 1) -> None:
         self.decay = numbers("decay", decay, POSITIVE)
@@ -71,7 +106,19 @@ class PowerLaw(Spectrum):
         return self._at(np.arange(1, count("n", n) + 1) / n)
 
     def _at(self, share: np.ndarray) -> Numbers:
-        return self.scale[..., None] * share ** -self.decay[..., None]
+        return on_host(self.scale)[..., None] * share ** -on_host(self.decay)[..., None]
+
+    def _compress(self, teacher: Any) -> tuple[Spectrum, Any]:
+        return self, teacher
+
+    def _measure(self, teacher: Any = None) -> tuple[Measure, Numbers]:
+        return Pareto(self.decay, self.scale), 1.0
+
+    def _moments(self) -> tuple[Numbers, Numbers, Numbers]:
+        xp = namespace(self)
+        first, second = (xp.where(self.decay < most, self.decay, 0) for most in (1, 0.5))
+        mean = xp.where(self.decay < 1, self.scale / (1 - first), np.inf)
+        return mean, xp.where(self.decay < 0.5, (1 - second) ** 2 / (1 - 2 * second), np.inf), 1
 
 
 class Empirical(Spectrum):
@@ -107,6 +154,9 @@ class Empirical(Spectrum):
         """The values in their listed order, each repeated by its share of `n`."""
         return self.values[listed_indices(self, count("n", n))]
 
+    def _list(self) -> tuple[Numbers, Numbers]:
+        return on_host(self).quadrature()
+
 
 def listed_indices(spectrum: Empirical, n: int) -> np.ndarray:
     """Which of the values each of `n` eigenvalues is."""
@@ -124,58 +174,37 @@ def listed_indices(spectrum: Empirical, n: int) -> np.ndarray:
     return np.repeat(np.arange(whole.size), whole)
 
 
-class Compressed(Spectrum):
-    """Nodes that stand for a list and its teacher. NaN weights mark a list that was not valid."""
+class CompressedTeacher(Record):
+    """A teacher's squared coordinates, as weights on the nodes of a `Compressed` spectrum."""
 
-    measure: Nodes
-    """The positive eigenvalues. Its tilted weights carry the squared teacher."""
+    weights: Numbers
+    origin: Numbers | None
+
+
+class Compressed(Spectrum):
+    """Nodes that stand for a list. NaN weights mark a list that was not valid."""
+
+    nodes: Numbers
+    """For the positive eigenvalues."""
+    weights: Numbers
     rank: Numbers
     """The share of eigenvalues that are positive."""
+    origin: Numbers | None
+    """As in `Nodes`."""
 
     def quadrature(self) -> tuple[Numbers, Numbers]:
         xp = namespace(self)
-        return xp.append(self.measure.nodes, 0), xp.append(self.measure.weights * self.rank, 1 - self.rank)
+        return xp.append(self.nodes, 0), xp.append(self.weights * self.rank, 1 - self.rank)
 
     def eigenvalues(self, n: int) -> Numbers:
         raise ValueError(
             "a compressed task has no list of eigenvalues, so it cannot be simulated: pass the original task"
         )
 
+    def _compress(self, teacher: Any) -> tuple[Spectrum, Any]:
+        return self, teacher
 
-def compress_spectrum(spectrum: Spectrum, teacher: Numbers = 1.0) -> Compressed:
-    """Reduce any spectrum's quadrature, with a teacher coordinate for each node, to few nodes."""
-    if isinstance(spectrum, Compressed):
-        return spectrum
-    values, weights = spectrum.quadrature()
-    name = f"{type(spectrum).__name__}.quadrature()"
-    if not isinstance(spectrum, Empirical):
-        values = number_list(f"the nodes of {name}", values, NON_NEGATIVE)
-        weights = number_list(f"the weights of {name}", weights, NON_NEGATIVE, values.size)
-    values, weights, teacher = on_host((values, weights, teacher))
-    xp = namespace(values, weights, teacher)
-
-    positive = values > 0
-    kept = xp.where(positive, weights, 0).sum()
-    valid = (NON_NEGATIVE.holds(values) & NON_NEGATIVE.holds(weights) & FINITE.holds(teacher)).all() & (kept > 0)
-    if xp is np and not valid:
-        raise ValueError(f"{name} must give finite, non-negative nodes and weights, not all of them zero")
-    if xp is not np:
-        weights, teacher = (mark(x, valid, 1.0) for x in (weights, teacher))
-        values = values if is_concrete(values) else mark(values, valid, 1.0)
-        positive = (values > 0) if is_concrete(values) else (values > 0) | ~valid
-        kept = xp.where(positive, weights, 0).sum()
-    rank = kept / (kept + xp.where(positive, 0, weights).sum())
-    rows = xp.stack([weights, weights * teacher**2]) / kept
-
-    origin = None
-    if is_concrete(values):
-        if not positive.all():
-            values, rows = values[positive], rows[:, positive]
-    else:
-        origin = xp.where(positive, 0, rows[:, None] * xp.stack([values, values**2])).sum(-1)
-        values = xp.where(positive, values, jax.lax.stop_gradient(values.max()))
-        rows = xp.where(positive, rows, 0)
-    nodes, rows = compress(values, rows)
-    if xp is not np:
-        rows = rows + xp.where(valid, 0, np.nan)
-    return Compressed(Nodes(nodes, rows[0], rows[1], origin), xp.asarray(rank))
+    def _measure(self, teacher: Any = None) -> tuple[Measure, Numbers]:
+        tilt = self if teacher is None else teacher
+        origin = None if self.origin is None else namespace(self, tilt).stack([self.origin, tilt.origin])
+        return Nodes(self.nodes, self.weights, tilt.weights, origin), self.rank

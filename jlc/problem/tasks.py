@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from jlc.numerics.arrays import Numbers, namespace, precision
-from jlc.numerics.records import Record
+from jlc.numerics.measures import Measure
+from jlc.numerics.records import Record, broadcast
 from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, instance, number_list, numbers
 from jlc.problem.covariance import diagonalise
-from jlc.problem.spectra import Empirical, Isotropic, PowerLaw, Spectrum, compress_spectrum
+from jlc.problem.spectra import Compressed, CompressedTeacher, Empirical, Isotropic, Spectrum
 
 
 class Task(Record):
@@ -22,35 +23,36 @@ class Task(Record):
         noise_variance: The variance of the label noise.
     """
 
-    dim: Numbers
+    dim: Numbers = broadcast()
     spectrum: Spectrum
     teacher: Numbers | None
-    noise_variance: Numbers
+    noise_variance: Numbers = broadcast()
 
     def __init__(
         self, dim: Any, spectrum: Spectrum = Isotropic(), teacher: Any = None, noise_variance: Any = 0
     ) -> None:
         instance("spectrum", spectrum, Spectrum, "a Spectrum, such as Empirical(values) or PowerLaw(decay)")
-        if teacher is not None:
-            teacher = numbers("teacher", teacher, FINITE)
-            if teacher.ndim and not isinstance(spectrum, Empirical):
-                raise ValueError(
-                    f"teacher must be one number for a spectrum that is not Empirical, got shape {teacher.shape}"
-                )
-            if teacher.ndim and isinstance(spectrum, Empirical):
-                teacher = number_list("teacher", teacher, FINITE, spectrum.values.size)
         self.dim = numbers("dim", dim, POSITIVE)
         self.spectrum = spectrum
-        self.teacher = teacher
+        self.teacher = _checked_teacher(teacher, spectrum)
         self.noise_variance = numbers("noise_variance", noise_variance, NON_NEGATIVE)
 
     def compress(self) -> "Task":
         """An equivalent task of a few hundred nodes, to reuse in many calls. It cannot be simulated."""
-        if isinstance(self.spectrum, Isotropic | PowerLaw):
+        spectrum, listed = self.spectrum._compress(self._listed_teacher())
+        if spectrum is self.spectrum:
             return self
-        if self.teacher is None or self.teacher.ndim == 0:
-            return Task(self.dim, compress_spectrum(self.spectrum), self.teacher, self.noise_variance)
-        return Task(self.dim, compress_spectrum(self.spectrum, self.teacher), None, self.noise_variance)
+        return Task(self.dim, spectrum, self.teacher if listed is None else listed, self.noise_variance)
+
+    def _listed_teacher(self) -> Any:
+        """The teacher, if it differs from one eigenvalue to the next."""
+        teacher = self.teacher
+        return teacher if isinstance(teacher, CompressedTeacher) or getattr(teacher, "ndim", 0) else None
+
+    def _measure(self) -> tuple[Measure, Numbers, Numbers]:
+        """The spectrum's measure tilted by the teacher, its rank, and a factor on the whole teacher."""
+        listed = self._listed_teacher()
+        return *self.spectrum._measure(listed), 1.0 if listed is not None or self.teacher is None else self.teacher
 
     @staticmethod
     def from_covariance(
@@ -93,3 +95,15 @@ class Task(Record):
         from jlc.estimation.population import estimate_modes
 
         return Task.from_kernel(*estimate_modes(X, y)[:4])
+
+
+def _checked_teacher(teacher: Any, spectrum: Spectrum) -> Any:
+    if isinstance(teacher, CompressedTeacher):
+        if not isinstance(spectrum, Compressed) or np.shape(spectrum.weights) != np.shape(teacher.weights):
+            raise ValueError("the teacher of a compressed task goes with that task's spectrum only")
+        return teacher
+    if teacher is None or (teacher := numbers("teacher", teacher, FINITE)).ndim == 0:
+        return teacher
+    if not isinstance(spectrum, Empirical):
+        raise ValueError(f"teacher must be one number for a spectrum that is not Empirical, got shape {teacher.shape}")
+    return number_list("teacher", teacher, FINITE, spectrum.values.size)

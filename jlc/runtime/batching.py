@@ -1,73 +1,183 @@
-"""Run a function that is written for one point over NumPy-style broadcast arguments."""
+"""Run a function that is written for one point at every point of its broadcast arguments.
+
+The points of an eager call are flattened and padded to one of a few sizes, so that new lengths
+and new patterns of broadcasting share compiled code. They travel as one vector each way, since
+every further array would cost as much time as hundreds of solves.
+"""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import custom_vmap
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import is_concrete, on_host, precision
+from jlc.numerics.records import Unplaced, core_ndims, pytree, static
+from jlc.runtime.compiling import is_eager, run
 
 CPU_BATCH = 512
-"""Points in one vectorised batch on a CPU, where more would spill out of the cache."""
+_HOST_TYPES = (np.ndarray, np.int32)
 
 
-def map_in_batches(function: Callable[[Any], Any], rows: Any, cpu_batch: int = CPU_BATCH) -> Any:
+class Batching(NamedTuple):
+    """How a function's points are grouped. The defaults suit one that takes about a microsecond."""
+
+    least: int = 256
+    """The points in the smallest eager call. Each further size is 64 times the last."""
+    cpu_batch: int = CPU_BATCH
+    """The points in one vectorised batch on a CPU, where more would spill out of the cache."""
+
+    def call_size(self, count: int) -> int:
+        size, largest = self.least, self.least * (64 if jax.default_backend() == "cpu" else 4096)
+        while size < largest and count > 32 * size:
+            size *= 64
+        return size
+
+
+def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Batching(), **options: Hashable) -> Any:
+    """`function(point, **options)` at each point of the fields of `tree` that are declared to `broadcast`.
+
+    `function` must be the same object in every call. An eager call returns `Unplaced` arrays.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    kernel = _Kernel(function, tuple(options.items()), structure, batching.cpu_batch)
+    if not (is_eager() and is_concrete(leaves)):
+        return run(_traced, on_host(leaves), kernel=kernel)
+
+    ndims = _core_ndims(structure)
+    others = {i: leaf for i, leaf in enumerate(leaves) if ndims[i] is None and not _packs_exactly(leaf)}
+    leaves = [np.empty(0) if i in others else np.asarray(leaf) for i, leaf in enumerate(leaves)]
+    shape, cores = _shapes(leaves, structure)
+    count = math.prod(shape)
+    size = batching.call_size(count)
+    kinds = [leaf.dtype.kind if ndim is None else "f" for leaf, ndim in zip(leaves, ndims, strict=True)]
+    layout = _Layout(tuple(zip(cores, kinds, strict=True)), structure)
+
+    rows = _rows([(leaves[i], cores[i]) for i, ndim in enumerate(ndims) if ndim is not None], shape)
+    shared = [leaves[i].ravel() for i, ndim in enumerate(ndims) if ndim is None]
+    results = []
+    for start in range(0, max(count, 1), size):
+        # The last point fills the last call, as it takes no more steps to solve than a real one.
+        chunk = rows.take(np.arange(start, start + size), 1, mode="clip")
+        with np.errstate(over="ignore"):
+            vector = np.concatenate([chunk.ravel(), *shared], dtype=precision().dtype)
+        results.append(run(_packed, vector, others, kernel=kernel, layout=layout, size=size))
+    return results[0].layout.unpack(np.concatenate([np.asarray(part.rows) for part in results], 1)[:, :count], shape)
+
+
+def _packs_exactly(leaf: Any) -> bool:
+    return isinstance(leaf, float) or (type(leaf) in _HOST_TYPES and leaf.dtype in (np.float64, np.int32))
+
+
+class _Kernel(NamedTuple):
+    function: Callable[..., Any]
+    options: tuple[tuple[str, Hashable], ...]
+    structure: Any
+    cpu_batch: int
+
+    def __call__(self, leaves: list[Array], batched: list[int]) -> Any:
+        """The results along the first axis of the leaves at the indices `batched`."""
+
+        def at_point(row: dict[int, Array]) -> Any:
+            point = self.structure.unflatten([row.get(index, leaf) for index, leaf in enumerate(leaves)])
+            return self.function(point, **dict(self.options))
+
+        rows = {index: leaves[index] for index in batched}
+        return _map(at_point, rows, self.cpu_batch) if rows else at_point(rows)
+
+
+class _Layout(NamedTuple):
+    """The shape at one point, and the kind of dtype, of each leaf of a tree."""
+
+    leaves: tuple[tuple[tuple[int, ...], str], ...]
+    structure: Any
+
+    def unpack(self, rows: np.ndarray, shape: tuple[int, ...]) -> Any:
+        leaves, start = [], 0
+        for core, kind in self.leaves:
+            stop = start + math.prod(core)
+            leaves.append(_as_kind(rows[start:stop].T.reshape(shape + core), kind).view(Unplaced))
+            start = stop
+        return self.structure.unflatten(leaves)
+
+
+@pytree
+class _Packed:
+    rows: Array
+    layout: _Layout = static()
+
+
+def _as_kind(floats: Any, kind: str) -> Any:
+    return floats if kind == "f" else floats.astype(bool if kind == "b" else np.int32)
+
+
+@lru_cache(maxsize=256)
+def _core_ndims(structure: Any) -> list[int | None]:
+    return core_ndims(structure.unflatten(range(structure.num_leaves)))
+
+
+def _shapes(leaves: list[Any], structure: Any) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
+    """The shape of the points, and each leaf's shape at one of them."""
+    batches, cores = set(), []
+    for leaf, ndim in zip(leaves, _core_ndims(structure), strict=True):
+        split = 0 if ndim is None else leaf.ndim - ndim
+        batches.add(leaf.shape[:split])
+        cores.append(leaf.shape[split:])
+    return np.broadcast_shapes(*batches), cores
+
+
+def _rows(leaves: list[tuple[np.ndarray, tuple[int, ...]]], shape: tuple[int, ...]) -> np.ndarray:
+    """A row for each number of a point, and a column for each point."""
+    widths = [math.prod(core) for _, core in leaves]
+    if 0 in shape:
+        return np.ones((sum(widths), 1))
+    table, start = np.empty((*shape, sum(widths))), 0
+    for (leaf, core), width in zip(leaves, widths, strict=True):
+        table[..., start : start + width] = leaf.reshape(*leaf.shape[: leaf.ndim - len(core)], width)
+        start += width
+    return np.ascontiguousarray(table.reshape(-1, start).T)
+
+
+def _packed(vector: Array, others: dict[int, Array], *, kernel: _Kernel, layout: _Layout, size: int) -> _Packed:
+    batched = [index for index, ndim in enumerate(_core_ndims(layout.structure)) if ndim is not None]
+    leaves, start = {}, 0
+    for index in sorted(range(len(layout.leaves)), key=lambda index: index not in batched):
+        core, kind = layout.leaves[index]
+        stop = start + math.prod(core) * (size if index in batched else 1)
+        part = jax.lax.slice(vector, [start], [stop])
+        part = jnp.moveaxis(part.reshape(*core, size), -1, 0) if index in batched else part.reshape(core)
+        leaves[index], start = others.get(index, _as_kind(part, kind)), stop
+    results, structure = jax.tree.flatten(kernel([leaves[index] for index in sorted(leaves)], batched))
+    rows = jnp.concatenate([result.reshape(size, -1).T.astype(float) for result in results if result.size])
+    return _Packed(rows, _Layout(tuple((result.shape[1:], result.dtype.kind) for result in results), structure))
+
+
+def _traced(leaves: list[Array], *, kernel: _Kernel) -> Any:
+    shape, cores = _shapes(leaves, kernel.structure)
+    batched = [index for index, core in enumerate(cores) if leaves[index].ndim > len(core)]
+    for index in batched:
+        leaves[index] = jnp.broadcast_to(leaves[index], shape + cores[index]).reshape(math.prod(shape), *cores[index])
+    results = kernel(leaves, batched)
+    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), results) if batched else results
+
+
+def _map(function: Callable[[Any], Any], rows: Any, cpu_batch: int) -> Any:
     """`vmap`, in cache-sized batches on a CPU. The function is traced once."""
     count = len(jax.tree.leaves(rows)[0])
+    if count == 1:
+        return jax.tree.map(lambda leaf: leaf[None], function(jax.tree.map(lambda leaf: leaf[0], rows)))
     if count <= cpu_batch or jax.default_backend() != "cpu":
         return jax.vmap(function)(rows)
     batches = math.ceil(count / cpu_batch)
     size = math.ceil(count / batches)
 
-    def fold(leaf: jax.Array) -> jax.Array:
+    def fold(leaf: Array) -> Array:
         filler = jnp.broadcast_to(leaf[-1], (batches * size - count, *leaf.shape[1:]))
         return jnp.concatenate([leaf, filler]).reshape(batches, size, *leaf.shape[1:])
 
     results = jax.lax.map(jax.vmap(function), jax.tree.map(fold, rows))
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
-
-
-def pointwise(function: Callable[[Any], Any], tree: Any, core_ndims: Any, cpu_batch: int = CPU_BATCH) -> Any:
-    """Broadcast the leading axes of the leaves of `tree`, and call `function` at each point.
-
-    `core_ndims` has the shape of `tree`, and says how many trailing axes one point keeps.
-    """
-    leaves, structure = jax.tree.flatten(tree)
-    splits = [jnp.ndim(leaf) - core for leaf, core in zip(leaves, jax.tree.leaves(core_ndims), strict=True)]
-    batched = {index: leaves[index].shape[:split] for index, split in enumerate(splits) if split}
-    if not batched:
-        return function(tree)
-    shape = jnp.broadcast_shapes(*batched.values())
-
-    def flatten(index: int) -> jax.Array:
-        core = leaves[index].shape[splits[index] :]
-        return jnp.broadcast_to(leaves[index], shape + core).reshape(math.prod(shape), *core)
-
-    def at_point(row: dict[int, jax.Array]) -> Any:
-        return function(structure.unflatten([row.get(index, leaf) for index, leaf in enumerate(leaves)]))
-
-    results = map_in_batches(at_point, {index: flatten(index) for index in batched}, cpu_batch)
-    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), results)
-
-
-@custom_vmap
-def any_in_batch(flag: jax.Array) -> jax.Array:
-    """`flag.any()` across enclosing `vmap`s too, so that a `lax.cond` on it can still skip its work."""
-    return flag.any()
-
-
-@any_in_batch.def_vmap
-def _any_in_batch_vmap(size: int, batched: list[bool], flag: jax.Array) -> tuple[jax.Array, bool]:
-    return any_in_batch(flag), False
-
-
-def batched_like(x: jax.Array, tree: Any) -> jax.Array:
-    """`x`, batched under `vmap` whenever a leaf of `tree` is. The compiler removes the extra work.
-
-    A `custom_jvp` whose value is unbatched while its tangent is batched fails inside `jit`.
-    """
-    for leaf in jax.tree.leaves(tree):
-        if jnp.size(leaf):
-            x = jnp.where(False, jnp.ravel(leaf)[0].astype(x.dtype), x)
-    return x
+    return jax.tree.map(lambda leaf: leaf.reshape(batches * size, *leaf.shape[2:])[:count], results)

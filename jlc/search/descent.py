@@ -1,22 +1,20 @@
-"""Local descent: optax's L-BFGS along the active bounds and the budget, within a trust radius."""
+"""Local descent: BFGS along the active bounds and the budget, within a trust radius."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jlc.numerics.arrays import divide, precision, select
 from jlc.search.landscape import Landscape, Region
 
-_LBFGS = optax.scale_by_lbfgs(memory_size=6)
 _MOST_STEPS = 300
 _MOST_RETREATS = 40
 _PATIENCE = 25
 
 
-class Footing(NamedTuple):
+class ActiveSet(NamedTuple):
     """A point, with the constraints that act on it."""
 
     x: Array
@@ -36,8 +34,9 @@ class Footing(NamedTuple):
 
 
 class _Descent(NamedTuple):
-    here: Footing
-    memory: Any
+    here: ActiveSet
+    inverse_hessian: Array
+    """Zero where nothing is known of the curvature."""
     step: Array
     radius: Array
     steps: Array
@@ -68,7 +67,7 @@ def feasible(landscape: Landscape, x: Array) -> tuple[Array, Region]:
     return jax.lax.while_loop(over_budget, retreat, (*landscape.settle(x), jnp.array(0, jnp.int32)))[:2]
 
 
-def footing(landscape: Landscape, x: Array, region: Region) -> Footing:
+def active_set(landscape: Landscape, x: Array, region: Region) -> ActiveSet:
     """Evaluate a point, and work out which constraints are active."""
     score, gradient = jax.value_and_grad(lambda x: landscape.score(landscape.decode(x)))(x)
     gradient = region.even_out(_keep_symmetry(x, jnp.nan_to_num(gradient, posinf=1, neginf=-1)))
@@ -80,7 +79,9 @@ def footing(landscape: Landscape, x: Array, region: Region) -> Footing:
         multiplier = _multiplier(x, region, gradient, normal)
     slope = gradient + multiplier * normal
     held = region.holds_back(x, -slope)
-    return Footing(x, score, jnp.where(held, 0, slope), region, held, jnp.where(multiplier > 0, normal, 0), multiplier)
+    return ActiveSet(
+        x, score, jnp.where(held, 0, slope), region, held, jnp.where(multiplier > 0, normal, 0), multiplier
+    )
 
 
 def _keep_symmetry(x: Array, gradient: Array) -> Array:
@@ -108,10 +109,10 @@ def _multiplier(x: Array, region: Region, gradient: Array, normal: Array) -> Arr
     return jnp.clip(divide(-jnp.where(free, normal * gradient, 0).sum(), square, square > 0), below, above)
 
 
-def descend(landscape: Landscape, x: Array, rivals: str | None = None) -> Footing:
+def descend(landscape: Landscape, x: Array, axis_name: str) -> ActiveSet:
     """Follow the gradient from `x` to a local minimum.
 
-    `rivals` names a `vmap` axis of other descents. One that creeps along far behind the best gives up.
+    `axis_name` names a `vmap` over several descents. One that creeps along far behind the best gives up.
     """
     eps = float(precision().eps)
 
@@ -121,7 +122,7 @@ def descend(landscape: Landscape, x: Array, rivals: str | None = None) -> Footin
 
     def advance(state: _Descent) -> _Descent:
         here = state.here
-        there = footing(landscape, *feasible(landscape, here.x + state.step))
+        there = active_set(landscape, *feasible(landscape, here.x + state.step))
         # Close to a minimum the score is lost in rounding, but its slope is not.
         level = there.score <= here.score + 16 * eps * (1 + jnp.abs(here.score))
         better = (there.score < here.score) | (level & (_length(there.slope) < 0.9 * _length(here.slope)))
@@ -129,8 +130,8 @@ def descend(landscape: Landscape, x: Array, rivals: str | None = None) -> Footin
 
         same_face = (there.held == here.held).all() & ((there.multiplier > 0) == (here.multiplier > 0))
         curved = same_face & (((there.x - here.x) * (there.slope - here.slope)).sum() > 0)
-        newton, memory = _LBFGS.update(there.slope, select(curved, state.memory, _LBFGS.init(x)), there.x)
-        newton = -there.along_constraints(jnp.asarray(newton))
+        inverse = jnp.where(curved, _bfgs(state.inverse_hessian, there.x - here.x, there.slope - here.slope), 0)
+        newton = -there.along_constraints((inverse * there.slope).sum(1))
         steepest = -divide(there.slope, _length(there.slope), _length(there.slope) > 0) * state.radius
         step = jnp.where(curved & ((newton * there.slope).sum() < 0), newton, steepest)
 
@@ -138,18 +139,28 @@ def descend(landscape: Landscape, x: Array, rivals: str | None = None) -> Footin
         radius = jnp.where(better, jnp.maximum(state.radius, 2 * tried), tried / 4)
         step = jnp.where(better, step, state.step)
         step *= jnp.minimum(1, divide(radius, _length(step), _length(step) > 0))
-        memory, new = select(better, memory, state.memory), select(better, there, here)
+        inverse, new = select(better, (inverse, there), (state.inverse_hessian, here))
 
         pace = 0.8 * state.pace + 0.2 * jnp.nan_to_num(here.score - new.score, posinf=0)
-        behind = new.score - jax.lax.pmin(new.score, rivals) if rivals else 0
+        behind = new.score - jax.lax.pmin(new.score, axis_name)
         outrun = (state.steps >= _PATIENCE) & (behind > _PATIENCE * pace)
-        return _Descent(new, memory, step, radius, state.steps + 1, pace, outrun)
+        return _Descent(new, inverse, step, radius, state.steps + 1, pace, outrun)
 
     zeros, flags = jnp.zeros_like(x), jnp.zeros(x.shape, bool)
-    nowhere = Footing(x, jnp.full((), jnp.inf, x.dtype), zeros, Region(x, x, flags), flags, zeros, jnp.zeros(()))
+    nowhere = ActiveSet(x, jnp.full((), jnp.inf, x.dtype), zeros, Region(x, x, flags), flags, zeros, jnp.zeros(()))
     radius, steps = jnp.full((), 0.5, x.dtype), jnp.array(0, jnp.int32)
-    first = _Descent(nowhere, _LBFGS.init(x), zeros, radius, steps, jnp.zeros(()), jnp.array(False))
+    first = _Descent(nowhere, jnp.zeros((x.size, x.size)), zeros, radius, steps, jnp.zeros(()), jnp.array(False))
     return jax.lax.while_loop(unfinished, advance, first).here
+
+
+def _bfgs(inverse: Array, move: Array, change: Array) -> Array:
+    """The update for a move and its change of slope. It grows first if the landscape has flattened."""
+    inverse = jnp.where((inverse == 0).all(), jnp.eye(move.size) * precision().eps, inverse)
+    curvature, image = (move * change).sum(), (inverse * change).sum(1)
+    growth = jnp.maximum(curvature / (change * image).sum(), 1)
+    inverse, image = growth * inverse, growth * image
+    along = (1 + (change * image).sum() / curvature) * move - image
+    return inverse + (move[:, None] * along - image[:, None] * move) / curvature
 
 
 def _length(vector: Array) -> Array:

@@ -1,7 +1,7 @@
 """One search problem, in logarithmic coordinates."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Numbers, precision
-from jlc.problem.models import Model
-from jlc.search.variables import Cost, Variable, parameter_count, with_values
-from jlc.theory.fixed_point import threshold
-from jlc.theory.prediction import Prediction, predict_point
+from jlc.numerics.records import broadcast, pytree, static
+from jlc.search.objectives import Objective, parameter_count
+from jlc.search.variables import Variable, system_with
+from jlc.theory.capacities import threshold
 from jlc.theory.system import System
 
 
@@ -34,49 +34,38 @@ class Region(NamedTuple):
         return jnp.where(self.tied, (held & self.tied).any(), held)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Landscape:
     """A metric to minimise between `low` and `high`, within a budget."""
 
     system: System
-    model: Model
-    """A template for the argument of a user's cost function."""
-    low: Numbers
-    high: Numbers
-    budget: Numbers
-    variables: tuple[Variable, ...] = field(metadata={"static": True})
-    metric: str = field(metadata={"static": True})
-    cost: Cost = field(metadata={"static": True})
-
-    def core_ndims(self) -> "Landscape":
-        model = jax.tree.map(jnp.ndim, self.model)
-        return replace(self, system=self.system.core_ndims(), model=model, low=1, high=1, budget=0)
+    metric: Objective
+    cost: Objective | None
+    low: Numbers = broadcast(1)
+    high: Numbers = broadcast(1)
+    budget: Numbers = broadcast()
+    variables: tuple[Variable, ...] = static()
 
     def named(self, *names: str) -> np.ndarray:
         return np.array([variable.name in names for variable in self.variables])
 
     def start(self) -> Array:
         """The values that the caller's model and sample count had."""
-        system = self.system
-        own = [getattr(system, n) if layer is None else getattr(system, n + "s")[layer] for n, layer in self.variables]
-        return jnp.clip(jnp.stack(own), self.low, self.high)
+        return jnp.clip(jnp.stack([v.in_system(self.system) for v in self.variables]), self.low, self.high)
 
     def at(self, values: Array) -> System:
-        changes = {}
-        for index, (name, layer) in enumerate(self.variables):
-            if layer is None:
-                changes[name] = values[index]
-            else:
-                before = changes.get(name + "s", getattr(self.system, name + "s"))
-                changes[name + "s"] = jnp.where(np.arange(before.size) == layer, values[index], before)
-        return replace(self.system, **changes)
+        return system_with(self.system, self.variables, values)
 
-    def predict(self, values: Array) -> Prediction:
-        return predict_point(self.at(values))
+    def pinned(self, values: Array, which: Array | np.ndarray) -> "Landscape":
+        """The landscape with some variables held at their values."""
+        return replace(self, low=jnp.where(which, values, self.low), high=jnp.where(which, values, self.high))
+
+    def evaluate(self, values: Array) -> tuple[Array, Array]:
+        """The metric and its `Status`."""
+        return self.metric.evaluate(self.at(values), values)
 
     def score(self, values: Array) -> Array:
-        return self.judge(values, getattr(self.predict(values), self.metric))
+        return self.judge(values, self.evaluate(values)[0])
 
     def judge(self, values: Array, metric: Array) -> Array:
         """The metric's logarithm: finite at a pole, and infinite over budget or where the solver fails."""
@@ -85,19 +74,10 @@ class Landscape:
         return jnp.where(jnp.isnan(metric) | ~(self.spend(values) <= self.budget), jnp.inf, score)
 
     def spend(self, values: Array) -> Array:
-        system = self.at(values)
-        if self.cost is None:
-            return jnp.zeros(())
-        if isinstance(self.cost, str):
-            return self.parameters(values) * (system.n_samples if self.cost == "compute" else 1)
-        layers = [Variable(name, i) for name in ("width", "depth") for i in range(system.widths.size)]
-        everything = (*layers, Variable("ridge", None), Variable("prior_variance", None))
-        own = jnp.concatenate([system.widths, system.depths, jnp.stack([system.ridge, system.prior_variance])])
-        return jnp.asarray(self.cost(with_values(self.model, everything, own), system.n_samples), dtype=float)
+        return jnp.zeros(()) if self.cost is None else self.cost.evaluate(self.at(values), values)[0]
 
     def parameters(self, values: Array) -> Array:
-        system = self.at(values)
-        return parameter_count(system.dim, system.widths, system.depths)
+        return parameter_count(self.at(values))
 
     def overspend(self, x: Array) -> Array:
         """About log(cost/budget), which is close to linear in the coordinates."""

@@ -1,8 +1,6 @@
 """`optimize`: the best architecture in a box."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,20 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import is_concrete, on_host, precision
+from jlc.numerics.arrays import is_concrete, precision
 from jlc.numerics.marks import mark
 from jlc.numerics.records import Record
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
-from jlc.runtime.batching import pointwise
-from jlc.search.choices import best_of, pinned, round_sizes, snap
-from jlc.search.descent import descend
+from jlc.runtime.batching import Batching, over_points
 from jlc.search.landscape import Landscape
+from jlc.search.objectives import Cost, Problem, read_cost, read_metric
 from jlc.search.sensitivity import differentiable
-from jlc.search.starts import choose_starts
-from jlc.search.variables import SIZES, Cost, Variable, read_box, read_budget, with_values
-from jlc.theory.prediction import check_metric
-from jlc.theory.system import Status, assemble
+from jlc.search.stages import search
+from jlc.search.variables import SIZES, Variable, read_box, with_values
+from jlc.theory.status import Status
+from jlc.theory.system import assemble
 
 
 class Optimum(Record):
@@ -75,15 +72,14 @@ def optimize(
         budget: The most that `cost` may be.
         integer: Whether widths, depths and the sample count must be whole.
     """
-    check_metric(metric)
-    system = assemble(task, model, n_samples, many_solves=True)
+    system = assemble(task, model, n_samples)
     variables, low, high = read_box(over, model, integer)
-    budget = read_budget(cost, budget)
+    problem = Problem(task, model, system.n_samples)
+    objective, (spending, budget) = read_metric(metric, problem, variables), read_cost(cost, budget, problem, variables)
     problem_shape(task, model, n_samples=system.n_samples, budget=budget, over=low[..., 0])
-    # The noise is the same everywhere, and in a sum with it a small excess would lose its digits.
-    searched, floor = ("excess_error", task.noise_variance) if metric == "test_error" else (metric, 0)
-    landscape = Landscape(system, on_host(model), low, high, budget, variables, searched, cost)
-    found = _search(landscape, integer and bool(landscape.named(*SIZES).any()))
+    landscape = Landscape(system, objective, spending, low, high, budget, variables)
+    whole = bool(integer and landscape.named(*SIZES).any())
+    found = over_points(_search_point, landscape, Batching(least=1, cpu_batch=32), integer=whole)
 
     if cost is not None and is_concrete(found.spent, budget):
         spent, allowed = np.broadcast_arrays(found.spent, budget)
@@ -100,31 +96,20 @@ def optimize(
         columns = np.array([variables.index(variable) if variable in variables else -1 for variable in own])
         return found.at_bound[..., columns] * (columns >= 0)
 
-    best = with_values(model, variables, found.values)
-    value = mark(found.value + floor, found.status == Status.OK, jnp.nan)
-    return Optimum(best, found.n_samples, value, {name: flags(name) for name in over}, found.status)
-
-
-@partial(jax.jit, static_argnums=1)
-def _search(landscape: Landscape, integer: bool) -> _Found:
-    return pointwise(partial(_search_point, integer=integer), landscape, landscape.core_ndims(), cpu_batch=32)
+    at_bound = {name: jnp.asarray(flags(name)) for name in over}
+    return Optimum(with_values(model, variables, found.values), found.n_samples, found.value, at_bound, found.status)
 
 
 def _search_point(landscape: Landscape, integer: bool) -> _Found:
     frozen = jax.lax.stop_gradient(landscape)
-    # A descent stops just short of a plateau's edge, so a little budget is kept for the last step.
-    thrifty = replace(frozen, budget=frozen.budget * (1 - 2048 * precision().eps))
-    ends = jax.vmap(partial(descend, thrifty, rivals="starts"), axis_name="starts")(choose_starts(thrifty))
-    optima = jax.vmap(frozen.decode)(ends.x)
-    values = round_sizes(frozen, optima) if integer else optima[best_of(frozen, optima, ends.score)]
-    values, value, status = snap(frozen, values, integer)
+    values, value, status = search(frozen, integer)
 
     spent = frozen.spend(values)
     allowed = (spent <= frozen.budget) & (frozen.low <= frozen.high).all()
     status = jnp.where(allowed, status, Status.INVALID_INPUT).astype(jnp.int32)
     at_bound = jnp.where(values <= frozen.low, -1, jnp.where(values >= frozen.high, 1, 0)).astype(jnp.int32)
-    values, value = differentiable(pinned(landscape, values, landscape.named(*SIZES) & integer), values, value)
+    values, value = differentiable(landscape.pinned(values, landscape.named(*SIZES) & integer), values, value)
 
-    answers = (values, landscape.at(values).n_samples, value)
+    answers = (values, landscape.at(values).n_samples, value + landscape.metric.floor(landscape.system))
     values, n_samples, value = (mark(answer, status == Status.OK, jnp.nan) for answer in answers)
     return _Found(values, n_samples, value, at_bound, status, jnp.minimum(spent, frozen.spend(frozen.low)))

@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import precision
+from jlc.numerics.arrays import Numbers, precision
 from jlc.numerics.marks import mark
+from jlc.numerics.records import broadcast, pytree
 from jlc.numerics.roots import implicit
 from jlc.problem.checks import NON_NEGATIVE, numbers
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
-from jlc.runtime.batching import pointwise
-from jlc.theory.fixed_point import threshold
+from jlc.runtime.batching import Batching, over_points
+from jlc.theory.capacities import threshold
 from jlc.theory.prediction import check_metric, predict_point
-from jlc.theory.system import System, assemble
+from jlc.theory.system import System, assemble_padded
 
 _PEAKS = 3
 _ZOOM_POINTS = 9
@@ -37,14 +38,14 @@ def samples_needed(task: Task, model: Model, target: Any, *, metric: str) -> Arr
     check_metric(metric)
     target = numbers("target", target, NON_NEGATIVE)
     problem_shape(task, model, target=target)
-    return _samples_needed(assemble(task, model, 1, many_solves=True), target, metric)
+    question = _Question(assemble_padded(task, model, 1)[0], target)
+    return jnp.asarray(over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric))
 
 
-@partial(jax.jit, static_argnums=2)
-def _samples_needed(system: System, target: Array, metric: str) -> Array:
-    return pointwise(
-        lambda point: _last_crossing(point[0], point[1], metric), (system, target), (system.core_ndims(), 0), 4
-    )
+@pytree
+class _Question:
+    system: System
+    target: Numbers = broadcast()
 
 
 def _curve(system: System, metric: str, n_samples: Array) -> Array:
@@ -55,7 +56,8 @@ def _miss(metric: str, n_samples: Array, parameters: tuple[System, Array]) -> Ar
     return _curve(parameters[0], metric, n_samples) - parameters[1]
 
 
-def _last_crossing(system: System, target: Array, metric: str) -> Array:
+def _last_crossing(question: _Question, metric: str) -> Array:
+    system, target = question.system, question.target
     frozen, level = jax.lax.stop_gradient((system, target))
     curve = jnp.vectorize(partial(_curve, frozen, metric))
     # Dense around the threshold, where the peak is, and reaching as far as the precision can follow.

@@ -1,12 +1,15 @@
 """Implicit derivatives of an optimum."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.roots import implicit_system
-from jlc.runtime.batching import batched_like
-from jlc.search.descent import Footing, footing
+from jlc.numerics.arrays import matmul
+from jlc.numerics.roots import implicit
+from jlc.numerics.vmapping import batched_like
+from jlc.search.descent import ActiveSet, active_set
 from jlc.search.landscape import Landscape
 
 
@@ -21,23 +24,29 @@ def _differentiable_jvp(
     primals: tuple[Landscape, Array, Array], tangents: tuple[Landscape, Array, Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     frozen, values = jax.lax.stop_gradient(primals[:2])
-    optimum = footing(frozen, *frozen.settle(frozen.encode(values)))
+    optimum = active_set(frozen, *frozen.settle(frozen.encode(values)))
 
     def follow(landscape: Landscape) -> tuple[Array, Array]:
-        root = implicit_system(_optimality, jnp.append(optimum.x, optimum.multiplier), (landscape, optimum))
+        root = jnp.append(optimum.x, optimum.multiplier)
+        root = implicit(_optimality, root, (landscape, optimum), _least_squares)
         moving = landscape.decode(root[:-1])
-        return moving, getattr(landscape.predict(moving), landscape.metric)
+        return moving, landscape.evaluate(moving)[0]
 
     return differentiable(*primals), jax.jvp(follow, primals[:1], tangents[:1])[1]
 
 
-def _optimality(root: Array, parameters: tuple[Landscape, Footing]) -> Array:
+def _least_squares(jacobian: Callable[[Array], Array], vector: Array) -> Array:
+    """The optimum stays put along directions that its conditions leave open."""
+    return matmul(jnp.linalg.pinv(jax.vmap(jacobian, out_axes=1)(jnp.eye(vector.size))), vector)
+
+
+def _optimality(root: Array, parameters: tuple[Landscape, ActiveSet]) -> Array:
     """The Karush–Kuhn–Tucker conditions, for the constraints that are active at the optimum."""
     x, multiplier, (landscape, optimum) = root[:-1], root[-1], parameters
     binding, old = optimum.multiplier > 0, optimum.region
 
     def lagrangian(x: Array) -> Array:
-        metric = getattr(landscape.predict(landscape.decode(x)), landscape.metric)
+        metric = landscape.evaluate(landscape.decode(x))[0]
         usable = (metric > 0) & (metric < jnp.inf)
         return jnp.log(jnp.where(usable, metric, 1)) + jnp.where(binding, multiplier * landscape.overspend(x), 0)
 

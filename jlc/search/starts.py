@@ -8,16 +8,13 @@ from jax import Array
 from jlc.search.descent import feasible
 from jlc.search.landscape import Landscape
 
-_STARTS = 8
+STARTS = 8
 _MOST_SEEDS = 256
 
 
-def choose_starts(landscape: Landscape) -> Array:
-    """Coordinates of the best seed in each phase, and then of good seeds far from those."""
-    low, high = landscape.encode(landscape.low), landscape.encode(landscape.high)
-    seeds = jax.vmap(lambda x: feasible(landscape, x)[0])(_seeds(landscape, low, high))
-    values = jax.vmap(landscape.decode)(seeds)
-    scores = jax.vmap(landscape.score)(values)
+def choose_starts(landscape: Landscape, values: Array, scores: Array) -> Array:
+    """Of the seeds' values: the best in each phase, and then good ones far from those."""
+    low, high, seeds = landscape.encode(landscape.low), landscape.encode(landscape.high), landscape.encode(values)
     phases = jax.vmap(lambda v: _phase(landscape, v))(values)
     ranking = jnp.argsort(jnp.argsort(scores))
     positions = seeds / jnp.where(high > low, high - low, 1)
@@ -26,9 +23,9 @@ def choose_starts(landscape: Landscape) -> Array:
         penalty = 2 * ~open_seeds + ((phases != turn) & (turn < 3)) + 4 * jnp.isinf(scores)
         best = (ranking + len(seeds) * penalty).argmin()
         near = (jnp.abs(positions - positions[best]).max(1) < 0.2) & (phases == phases[best])
-        return open_seeds & ~near, seeds[best]
+        return open_seeds & ~near, values[best]
 
-    return jax.lax.scan(pick, jnp.ones(len(seeds), bool), jnp.arange(_STARTS))[1]
+    return jax.lax.scan(pick, jnp.ones(len(seeds), bool), jnp.arange(STARTS))[1]
 
 
 def _phase(landscape: Landscape, values: Array) -> Array:
@@ -37,13 +34,20 @@ def _phase(landscape: Landscape, values: Array) -> Array:
     return jnp.where(landscape.at(values).n_samples < least, 0, jnp.where(least < 0.999 * fixed, 1, 2))
 
 
-def _seeds(landscape: Landscape, low: Array, high: Array) -> Array:
-    count = len(landscape.variables)
+def seed_count(variables: int) -> int:
+    """How many seeds there are, with the two corners and the caller's own point."""
+    return min(64 * variables, _MOST_SEEDS) + 3
+
+
+def seeds_of(landscape: Landscape) -> Array:
+    """Values spread over the box, and moved within the budget."""
+    low, high, count = landscape.encode(landscape.low), landscape.encode(landscape.high), len(landscape.variables)
     # A Kronecker sequence, stretched so that some of it lies on each face of the box.
+    # Importing scipy.stats.qmc for one would add half a second to the first search.
     golden = 2.0
     for _ in range(40):
         golden = (1 + golden) ** (1 / (count + 1))
-    steps = np.arange(min(64 * count, _MOST_SEEDS))[:, None] * golden ** -np.arange(1, count + 1)
+    steps = np.arange(seed_count(count) - 3)[:, None] * golden ** -np.arange(1, count + 1)
     shares = np.clip((steps + 0.5) % 1 * 1.2 - 0.1, 0, 1)
     seeds = low + shares * (high - low)
 
@@ -53,4 +57,5 @@ def _seeds(landscape: Landscape, low: Array, high: Array) -> Array:
         narrowest, widest = low[widths].min(), high[widths].max()
         common = narrowest + shares[:, widths.argmax(), None] * (widest - narrowest)
         seeds = jnp.where(widths & (np.arange(len(shares)) % 2 == 0)[:, None], common, seeds)
-    return jnp.concatenate([seeds, jnp.stack([low, high, landscape.encode(landscape.start())])])
+    seeds = jnp.concatenate([seeds, jnp.stack([low, high, landscape.encode(landscape.start())])])
+    return jax.vmap(lambda x: landscape.decode(feasible(landscape, x)[0]))(seeds)

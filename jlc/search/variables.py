@@ -1,17 +1,18 @@
-"""What a search may change, read from `over`, and what an architecture costs."""
+"""What a search may change, read from `over`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jlc.numerics.arrays import Numbers, is_concrete, namespace
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, numbers
 from jlc.problem.models import Model
-
-Cost = str | Callable[[Model, Numbers], Numbers] | None
+from jlc.theory.system import System
 
 # In the order in which a search for whole numbers rounds them.
 _RULES = {
@@ -29,6 +30,12 @@ class Variable(NamedTuple):
 
     name: str
     layer: int | None
+
+    def in_model(self, model: Model) -> Numbers:
+        return getattr(model if self.layer is None else model.layers[self.layer], self.name)
+
+    def in_system(self, system: System) -> Array:
+        return getattr(system, self.name) if self.layer is None else getattr(system, self.name + "s")[self.layer]
 
 
 def read_box(over: Any, model: Model, integer: bool) -> tuple[tuple[Variable, ...], Numbers, Numbers]:
@@ -80,28 +87,16 @@ def _read_range(variable: Variable, pair: Any, whole: bool) -> list[Numbers]:
 def with_values(model: Model, variables: tuple[Variable, ...], values: Numbers) -> Model:
     """The model with its own variables set from the last axis of `values`."""
     own = [index for index, variable in enumerate(variables) if variable.name != "n_samples"]
-
-    def leaves(m: Model) -> list[Numbers]:
-        chosen = (variables[index] for index in own)
-        return [getattr(m if layer is None else m.layers[layer], name) for name, layer in chosen]
-
-    return eqx.tree_at(leaves, model, [values[..., index] for index in own])
+    return eqx.tree_at(lambda m: [variables[i].in_model(m) for i in own], model, [values[..., i] for i in own])
 
 
-def read_budget(cost: Cost, budget: Any) -> Numbers:
-    """The checked budget, which is never used if there is no cost."""
-    if (cost is None) != (budget is None):
-        raise ValueError(f"cost and budget go together, but got cost={cost!r} and budget={budget!r:.80}")
-    if not (cost is None or callable(cost) or cost in ("parameters", "compute")):
-        raise ValueError(f'cost must be "parameters", "compute" or a function of (model, n_samples), got {cost!r:.80}')
-    return np.ones(()) if budget is None else numbers("budget", budget, POSITIVE)
-
-
-def parameter_count(dim: Numbers, widths: Numbers, depths: Numbers) -> Numbers:
-    """All weights, the readout's included. A depth below 1 counts as that share of a layer."""
-    count, inputs = 0.0, dim
-    for width, depth in zip(widths, depths, strict=True):
-        first = jnp.where(depth < 1, depth, 1)
-        count += first * inputs * width + (depth - first) * width**2
-        inputs = first * width + (1 - first) * inputs
-    return count + inputs
+def system_with(system: System, variables: tuple[Variable, ...], values: Array) -> System:
+    """The system at one point, with the variables set."""
+    changes = {}
+    for index, (name, layer) in enumerate(variables):
+        if layer is None:
+            changes[name] = values[index]
+        else:
+            before = changes.get(name + "s", getattr(system, name + "s"))
+            changes[name + "s"] = jnp.where(np.arange(before.size) == layer, values[index], before)
+    return replace(system, **changes)

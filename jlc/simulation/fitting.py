@@ -8,7 +8,7 @@ from jax import Array
 
 from jlc.numerics.arrays import divide, dot, matmul, precision, select
 from jlc.numerics.factorisations import thin_svd
-from jlc.runtime.batching import any_in_batch
+from jlc.numerics.vmapping import any_in_batch
 from jlc.simulation.drawing import Draw, narrow
 from jlc.simulation.experiment import Layout, Setup
 from jlc.simulation.posterior import Mixture, mixture

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,13 +9,14 @@ from jlc.numerics.arrays import divide
 from jlc.numerics.marks import mark
 from jlc.numerics.records import Record
 from jlc.problem.checks import Rule, numbers
-from jlc.problem.models import LearnedFeatures, Model
+from jlc.problem.models import Model
 from jlc.problem.tasks import Task
-from jlc.runtime.batching import pointwise
+from jlc.runtime.batching import over_points
+from jlc.theory.equation import Equation, solve
 from jlc.theory.errors import terms
-from jlc.theory.fixed_point import solve
-from jlc.theory.prediction import conclude, finish, prepare
-from jlc.theory.system import System, assemble
+from jlc.theory.limits import finish, is_steep, prepare
+from jlc.theory.system import System, assemble_padded
+from jlc.theory.validity import conclude
 
 _ENSEMBLE_SIZE = Rule("at least 1", lambda k: k >= 1)
 
@@ -44,43 +44,39 @@ class Decomposition(Record):
 
 def decompose(task: Task, model: Model, n_samples: Any) -> Decomposition:
     """Split `excess_error` into bias and variances. Arguments broadcast as in `predict`."""
-    if isinstance(model, LearnedFeatures):
+    system, _ = assemble_padded(task, model, n_samples)
+    if model._learns_layers:
         raise TypeError("model must have fixed features (Linear or RandomFeatures), got LearnedFeatures")
-    return _decompose(assemble(task, model, n_samples))
-
-
-@jax.jit
-def _decompose(system: System) -> Decomposition:
-    return pointwise(_decompose_point, system, system.core_ndims())
+    return over_points(_decompose_point, system)
 
 
 def _decompose_point(system: System) -> Decomposition:
-    """Each part is written as a sum of positive terms, so that a small one keeps its digits."""
+    """With g = ζ(1−μ₀), the samples add B·g/(1−g) to the bias B, and the noise η²·g/(1−g).
+
+    The other parts are differences in the papers. Here each is a sum of positive terms, so that
+    a small one keeps its digits.
+    """
     system, status = prepare(system)
-    solution = solve(system)
-    t, noise = terms(system, solution), system.noise_variance
+    solution = solve(Equation.of(system))
+    t, noise, steep = terms(system, solution), system.noise_variance, is_steep(solution)
     status = conclude(status, solution.converged & jnp.isfinite(t.denominator))
 
-    moments, data = solution.moments[0], solution.factors[0]
-    g = t.zeta * moments.aa / (1 + data.odds(solution.y))
-    one_less_g = t.slack + t.zeta * t.mu
+    g, one_less_g = t.zeta * t.one_less_mu, t.slack + t.zeta * t.mu
     of_features = t.layer_load / (t.unit + t.load)
     of_both = t.layer_load / t.denominator
     shared = t.remainder_less_bias * t.load / (t.unit + t.load) + t.bias * t.mu / one_less_g
 
-    def report(value: Array, infinite: Any = False) -> Array:
-        return finish(value, solution, status, infinite)
+    def report(value: Array, infinite: Array | bool = False) -> Array:
+        return finish(value, steep, status, infinite)
 
     def vanishing(value: Array) -> Array:
-        return report(jnp.where(t.data_pole, 0, value))
+        return report(jnp.where(t.poles.data, 0, value))
 
     return Decomposition(
         bias=vanishing(t.bias),
         samples=vanishing(t.bias * g / one_less_g),
         features=vanishing(of_features * t.remainder_less_bias),
-        samples_features=report(
-            jnp.where(t.data_pole & ~t.layer_pole, 0, of_both * t.zeta * shared), t.signal_diverges
-        ),
-        noise=report(noise * g / one_less_g, t.data_pole & (noise > 0)),
-        noise_features=report(noise * t.zeta * of_both * t.mu / one_less_g, t.layer_pole & (noise > 0)),
+        samples_features=report(t.poles.without_signal(of_both * t.zeta * shared), t.poles.of_signal(t.remainder)),
+        noise=report(noise * g / one_less_g, t.poles.data & (noise > 0)),
+        noise_features=report(noise * t.zeta * of_both * t.mu / one_less_g, t.poles.layer & (noise > 0)),
     )

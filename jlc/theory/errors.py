@@ -1,10 +1,11 @@
-"""The errors of a model with fixed features, from the solved equation.
+"""The errors of a model with fixed linear features, from the solved equation.
 
-With t = depth·(1−μ)/μ for each factor, T their sum, and S = (T−t₀)·R + B/μ₀:
+Each factor has the load t = m·(1−μ)/μ. With T their sum, and t₀ and μ₀ the input's:
 
-    excess = (S + Tζη²)/(1 + T(1−ζ))
+    textbook    excess = ((T−t₀)·R + B/μ₀ + Tζη²) / (1 + T(1−ζ))
+    stable      the same, with the numerator and denominator times `unit`
 
-T is infinite where a gap closes, so `Terms` holds everything multiplied by that gap.
+T grows as 1/y where a factor's gap closes, and then `unit` is y. Otherwise it is 1.
 """
 
 from typing import NamedTuple
@@ -12,9 +13,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import divide, precision
-from jlc.numerics.logarithm import log
-from jlc.theory.fixed_point import Solution, total
+from jlc.numerics.arrays import divide
+from jlc.theory.capacities import total
+from jlc.theory.equation import Solution
+from jlc.theory.limits import Poles
 from jlc.theory.system import System
 
 
@@ -22,7 +24,6 @@ class Terms(NamedTuple):
     """The ingredients of the error."""
 
     unit: Array
-    """The factor on `data_load` and `layer_load`."""
     data_load: Array
     """unit·t₀"""
     layer_load: Array
@@ -32,16 +33,14 @@ class Terms(NamedTuple):
     """1 − ζ"""
     mu: Array
     """μ₀"""
+    one_less_mu: Array
     remainder: Array
     """R(κ₀)"""
     bias: Array
     """B(κ₀)"""
     bias_over_mu: Array
     remainder_less_bias: Array
-    data_pole: Array
-    """Whether the samples equal the input's capacity, the least, without a ridge."""
-    layer_pole: Array
-    """The same for a hidden layer's."""
+    poles: Poles
 
     @property
     def load(self) -> Array:
@@ -50,10 +49,6 @@ class Terms(NamedTuple):
     @property
     def denominator(self) -> Array:
         return self.unit + self.load * self.slack
-
-    @property
-    def signal_diverges(self) -> Array:
-        return self.layer_pole & ~self.data_pole & (self.remainder > 0)
 
 
 class Errors(NamedTuple):
@@ -67,71 +62,66 @@ class Errors(NamedTuple):
 
 
 def terms(system: System, solution: Solution) -> Terms:
-    """Collect the terms. A boundary at zero ridge is approached from a gap far below rounding."""
-    samples, (data, *layers), moments = solution.samples, solution.factors, solution.moments[0]
-    on_threshold = (solution.y == 0) & samples.least
-    data_pole = on_threshold & data.gap.least
-    layer_pole = on_threshold & (total(layer.gap.least for layer in layers) > 0)
-    y = solution.y + jnp.where(data_pole | layer_pole, float(precision().eps) / 1024, 0)
-
+    """Collect the terms. `numerics.measures` has the table from its moments to μ, R and B."""
+    samples, factors, poles = solution.equation.samples, solution.equation.factors, Poles.of(solution)
+    y = poles.approach(solution.y)
     unit = jnp.where(samples.least, 1, y)
     loads = []
-    for factor, own in zip(solution.factors, solution.moments, strict=True):
-        cancels = (factor.gap.pinned | (factor.odds(y) == 0)) & ~samples.least
-        ratio = divide(unit, factor.odds(y), ~cancels, 1)
-        loads.append(jnp.where(factor.counts(y), factor.depth * own.aa / own.ab * ratio, 0))
+    for factor, own in zip(factors, solution.moments, strict=True):
+        gap, counts = factor.gap, factor.counts(y)
+        cancels = (gap.pinned | (gap.spare + y == 0)) & ~samples.least
+        unit_over_odds = divide(unit * gap.fill, gap.spare + y, counts & ~cancels, 1)
+        loads.append(jnp.where(counts, factor.depth * own.aa / own.ab * unit_over_odds, 0))
 
-    zeta = 1 / (1 + samples.odds(y))
-    inside = 1 / (1 + data.odds(y))
-    outside = data.odds(y) * inside
-    power = system.teacher**2 * data.rank * moments.h * outside
+    (zeta, slack), (used, free), moments = samples.usage(y), factors[0].gap.usage(y), solution.moments[0]
+    power = system.teacher**2 * factors[0].rank * moments.h * free
     return Terms(
         unit=unit,
         data_load=loads[0],
         layer_load=total(loads[1:]),
         zeta=zeta,
-        slack=samples.odds(y) * zeta,
-        mu=outside * moments.ab,
+        slack=slack,
+        mu=free * moments.ab,
+        one_less_mu=used * moments.aa,
         remainder=power * moments.tilted_a,
-        bias=power * outside * moments.tilted_ab,
+        bias=power * free * moments.tilted_ab,
         bias_over_mu=power * moments.tilted_ab / moments.ab,
-        remainder_less_bias=power * inside * moments.tilted_aa,
-        data_pole=data_pole,
-        layer_pole=layer_pole,
+        remainder_less_bias=power * used * moments.tilted_aa,
+        poles=poles,
     )
+
+
+def excess_error(t: Terms, noise: Array) -> Array:
+    """The excess error of the ridge fit."""
+    signal = t.poles.without_signal(t.layer_load * t.remainder + t.unit * t.bias_over_mu)
+    return (signal + t.load * t.zeta * noise) / t.denominator
 
 
 def errors(system: System, solution: Solution) -> Errors:
     """The errors of the ridge fit, and the posterior's spread around it."""
     t, noise = terms(system, solution), system.noise_variance
-    signal = t.layer_load * t.remainder + t.unit * t.bias_over_mu
-    signal = jnp.where(t.data_pole & ~t.layer_pole, 0, signal)
-    excess = (signal + t.load * t.zeta * noise) / t.denominator
-    on_pole = t.data_pole | t.layer_pole
+    excess = excess_error(t, noise)
     return Errors(
         excess=excess,
-        train=jnp.where(on_pole, 0, t.slack**2 * (excess + noise)),
-        spread=_spread(system, solution, on_pole),
-        diverges=(on_pole & (noise > 0)) | t.signal_diverges,
+        train=jnp.where(t.poles.either, 0, t.slack**2 * (excess + noise)),
+        spread=_spread(solution, t.poles),
+        diverges=(t.poles.either & (noise > 0)) | t.poles.of_signal(t.remainder),
     )
 
 
-def _spread(system: System, solution: Solution, on_pole: Array) -> Array:
-    """q, as a product where 1−ζ can vanish, and as λζ/(1−ζ) where the product's factors can."""
-    y, samples = solution.y, solution.samples
-    by_product = samples.least & ~on_pole
-    exponent = 0.0
-    for factor, moments in zip(solution.factors, solution.moments, strict=True):
-        used = by_product & factor.counts(y)
-        odds = jnp.where(used, factor.odds(y), 1)
-        exponent += jnp.sum(jnp.where(used, factor.depth * log(factor.rank * moments.h * (odds / (1 + odds))), 0))
-    return jnp.where(by_product, jnp.exp(exponent), divide(system.ridge, samples.odds(y), ~samples.least))
+def _spread(solution: Solution, poles: Poles) -> Array:
+    """q, as the product where 1−ζ can vanish, and as λζ/(1−ζ) where one of the product's factors can."""
+    equation, y = solution.equation, solution.y
+    samples = equation.samples
+    by_product = samples.least & ~poles.either
+    log_q = equation.log_q(jnp.where(by_product, y, 1), [moments.h for moments in solution.moments])
+    by_ridge = divide(equation.ridge * samples.fill, samples.spare + y, ~samples.least)
+    return jnp.where(by_product, jnp.exp(jnp.where(by_product, log_q, 0)), by_ridge)
 
 
 def squared_norm(system: System, solution: Solution, excess: Array) -> Array:
-    """‖ŵ‖² of a linear model's ridge fit."""
-    data, moments = solution.factors[0], solution.moments[0]
-    size = system.dim / (1 + data.odds(solution.y))
-    fitted = system.teacher**2 * moments.tilted_aa / system.dim
-    scattered = (excess + system.noise_variance) * moments.ab / (moments.h * system.n_samples)
-    return data.rank * size**2 * (fitted + scattered)
+    """‖ŵ‖² of a linear model's ridge fit: n₀·(E[w²s²/(s+κ)²] + α₀·(excess + η²)·E[s/(s+κ)²])."""
+    data, moments, y = solution.equation.factors[0], solution.moments[0], solution.y
+    used, zeta = data.gap.usage(y).used, solution.equation.samples.usage(y).used
+    fitted = system.teacher**2 * data.rank * used * moments.tilted_aa
+    return system.dim * used * (fitted + (excess + system.noise_variance) * zeta * moments.ab / moments.h)

@@ -4,17 +4,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import divide, is_concrete
 from jlc.numerics.marks import mark
 from jlc.numerics.records import Record
 from jlc.problem.checks import counts
-from jlc.problem.models import LearnedFeatures, Model
+from jlc.problem.models import Model
 from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
-from jlc.runtime.batching import pointwise
-from jlc.theory.system import Status, System, assemble, sanitise
+from jlc.runtime.batching import over_points
+from jlc.theory.status import Status
+from jlc.theory.system import System, assemble_padded
+from jlc.theory.validity import sanitise
 
 
 class FiniteSize(Record):
@@ -32,25 +35,20 @@ def finite_size(task: Task, model: Model, n_samples: Any) -> FiniteSize:
     >>> finite_size(Task(dim=20, noise_variance=1), jlc.Linear(), 31).excess_error.item()
     2.0
     """
-    system = assemble(task, model, n_samples)
+    system, _ = assemble_padded(task, model, n_samples)
     advice = "use simulate, or predict for large sizes"
-    if isinstance(model, LearnedFeatures):
+    if model._learns_layers:
         raise ValueError(f"finite_size covers fixed features only, got LearnedFeatures: {advice}")
     for spectrum in (task.spectrum, *(layer.spectrum for layer in model.layers)):
         if not isinstance(spectrum, Isotropic):
             raise ValueError(f"finite_size covers Isotropic spectra only, got {type(spectrum).__name__}: {advice}")
-    if is_concrete(system.ridge) and system.ridge.any():
-        raise ValueError(f"finite_size covers ridge 0 only, got {system.ridge.max():g}: {advice}")
+    if is_concrete(system.ridge) and np.any(system.ridge):
+        raise ValueError(f"finite_size covers ridge 0 only, got {np.max(system.ridge):g}: {advice}")
     sizes = {"n_samples": system.n_samples, "dim": system.dim, "width": system.widths, "depth": system.depths}
     for name, size in sizes.items():
         if is_concrete(size):
             counts(name, size, least=0 if name == "depth" else 1)
-    return _finite_size(system)
-
-
-@jax.jit
-def _finite_size(system: System) -> FiniteSize:
-    return pointwise(_means, system, system.core_ndims())
+    return over_points(_means, system)
 
 
 def _means(system: System) -> FiniteSize:

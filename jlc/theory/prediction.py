@@ -1,32 +1,26 @@
 """`predict`: the learning curve of any model."""
 
-import enum
-from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.marks import mark, saturate
+from jlc.numerics.arrays import divide
 from jlc.numerics.records import Record
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
-from jlc.runtime.batching import CPU_BATCH, pointwise
+from jlc.runtime.batching import Batching, over_points
+from jlc.theory.capacities import total
+from jlc.theory.equation import Equation, solve
 from jlc.theory.errors import errors
-from jlc.theory.fixed_point import Solution, solve
-from jlc.theory.learned import linear_model, prior_scale
-from jlc.theory.system import Status, System, assemble, sanitise
+from jlc.theory.learned import solve_learned
+from jlc.theory.limits import finish, is_steep, prepare
+from jlc.theory.status import Phase
+from jlc.theory.system import System, assemble_padded
+from jlc.theory.validity import conclude
 
 METRICS = ("excess_error", "gibbs_error", "test_error", "train_error")
-
-
-class Phase(enum.IntEnum):
-    """What limits the fit: the samples, a hidden layer, or the input."""
-
-    OVERPARAMETERIZED = 0
-    BOTTLENECKED = 1
-    OVERDETERMINED = 2
 
 
 class Prediction(Record):
@@ -68,69 +62,50 @@ def predict(task: Task, model: Model, n_samples: Any) -> Prediction:
     >>> predict(task, jlc.Linear(), [50, 100, 200]).excess_error.tolist()
     [0.75, inf, 0.25]
     """
-    return _predict(assemble(task, model, n_samples))
-
-
-@jax.jit
-def _predict(system: System) -> Prediction:
-    return pointwise(predict_point, system, system.core_ndims(), 16 if system.learned else CPU_BATCH)
+    system, places = assemble_padded(task, model, n_samples)
+    prediction = over_points(predict_point, system, Batching(cpu_batch=64) if system.learned else Batching())
+    if not system.learned and places != list(range(system.widths.shape[-1])):
+        fields, columns = vars(prediction), [0, *(place + 1 for place in places)]
+        fields.update(kappa=fields["kappa"][..., columns], mu=fields["mu"][..., columns])
+    return prediction
 
 
 @jax.jit
 def predict_point(system: System) -> Prediction:
     """The prediction for a system without batch axes."""
     system, status = prepare(system)
-    scale, found = jnp.ones(()), jnp.array(True)
-    rescaled = system.learned and (system.depths > 0).any()
     if system.learned:
-        scale, found = prior_scale(system)
-        system = linear_model(system, scale)
-    solution = solve(system)
+        solution, scale, found = solve_learned(system)
+    else:
+        solution, scale, found = solve(Equation.of(system)), jnp.ones(()), jnp.array(True)
     excess, train, spread, diverges = errors(system, solution)
-    status = conclude(status, (solution.converged & (found | diverges)) & jnp.isfinite(excess))
+    status = conclude(status, solution.converged & (found | diverges) & jnp.isfinite(excess))
+    y, steep, (data, *layers) = solution.y, is_steep(solution), solution.equation.factors
 
-    def report(value: Array, infinite: Any = False) -> Array:
-        return finish(value, solution, status, infinite)
-
-    y = solution.y
     kappas, mus = [], []
-    for factor, moments in zip(solution.factors, solution.moments, strict=True):
-        odds = jnp.where(factor.counts(y), factor.odds(y), 0)
-        kappas.append(moments.h * odds)
-        mus.append(moments.ab * odds / (1 + odds))
+    for factor, moments in zip((data, *layers), solution.moments, strict=True):
+        (used, free), counts = factor.usage(y), factor.counts(y)
+        kappas.append(jnp.where(counts, divide(moments.h * free, used, used > 0, jnp.inf), 0))
+        mus.append(jnp.where(counts, moments.ab * free, 0))
+
+    def report(value: Array, infinite: Array | bool = False) -> Array:
+        return finish(value, steep, status, infinite)
 
     def by_layer(parts: list[Array]) -> Array:
-        return report(jnp.concatenate([parts[0][None], system.join(parts[1:])]))
+        return report(jnp.append(parts[0], system.join(parts[1:])) if layers else parts[0][None])
 
-    data, *layers = solution.factors
-    bottlenecked = jnp.array([layer.gap.least.any() for layer in layers], dtype=bool).any()
-    phase = jnp.where(bottlenecked, Phase.BOTTLENECKED, Phase.OVERPARAMETERIZED)
+    phase = jnp.where(total(layer.gap.least for layer in layers) > 0, Phase.BOTTLENECKED, Phase.OVERPARAMETERIZED)
     return Prediction(
         excess_error=report(excess, diverges),
         gibbs_error=report(excess + system.prior_variance * scale * spread, diverges),
         test_error=report(excess + system.noise_variance, diverges),
         train_error=report(train),
         phase=jnp.where(data.gap.least, Phase.OVERDETERMINED, phase).astype(jnp.int32),
-        zeta=report(1 / (1 + solution.samples.odds(y))),
+        zeta=report(solution.equation.samples.usage(y).used),
         kappa=by_layer(kappas),
         mu=by_layer(mus),
-        prior_scale=report(scale, diverges & rescaled),
+        prior_scale=report(
+            scale, system.learned and diverges & ((system.depths > 0) & (system.widths < jnp.inf)).any()
+        ),
         status=status,
     )
-
-
-def prepare(system: System) -> tuple[System, Array]:
-    """Make a system safe to solve and to differentiate, and say whether it was valid."""
-    system, status = sanitise(system)
-    return replace(system, ridge=saturate(system.ridge, system.ridge == 0, output=False)), status
-
-
-def conclude(status: Array, converged: Array) -> Array:
-    """The status after a solve."""
-    return jnp.where((status == Status.OK) & ~converged, Status.NOT_CONVERGED, status).astype(jnp.int32)
-
-
-def finish(value: Array, solution: Solution, status: Array, infinite: Any) -> Array:
-    """Put in the infinities and NaNs that were kept out of the arithmetic."""
-    value = jnp.where(infinite, jnp.inf, saturate(value, solution.steep, output=True))
-    return mark(value, status == Status.OK, jnp.nan)

@@ -1,0 +1,121 @@
+"""A measure that is a weighted list."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import Numbers, divide, dot, is_concrete, namespace, padded_size, precision
+from jlc.numerics.measures import Estimate, Measure, Require, Usage
+from jlc.numerics.records import pytree
+from jlc.numerics.spread import Spread, Sums
+from jlc.numerics.tables import Samples, Table, fit_cells
+
+_MOST_OCTAVES = 126
+
+
+@pytree
+class Nodes(Spread):
+    """Positive `nodes` with `weights` that sum to 1, and any `tilted` weights. Weights may be negative."""
+
+    nodes: Numbers
+    weights: Numbers
+    tilted: Numbers
+    origin: Numbers | None = None
+    """Σws and Σws² over nodes at zero, for both sets of weights: zeros, with derivatives."""
+
+    def support(self) -> tuple[Array, Array, Array]:
+        typical = jnp.exp((self.weights * jnp.log(self.nodes)).sum(-1))
+        return self.nodes.min(-1) / 2, typical, self.nodes.max(-1) * 2
+
+    def improve(self, previous: Estimate | None, usage: Usage) -> Estimate:
+        return Spread.improve(replace(self, origin=None), previous, usage)
+
+    def sums(self, unit: Numbers, ratio: Numbers, usage: Usage) -> tuple[Sums, Sums]:
+        used, free = usage
+        s = self.nodes * (1 / unit)[..., None] * jnp.asarray(1 / ratio)[..., None]
+        b = 1 / (s * used[..., None] + free[..., None])
+        a = s * b
+        terms = (a, b, a * a, a * b)
+        plain, tilted = (Sums(*(dot(term, w) for term in terms)) for w in (self.weights, self.tilted))
+        if self.origin is None:
+            return plain, tilted
+        # A node that leaves zero has a ≈ s/(h·free), and takes from b what it adds to a.
+        reach = divide(1, free, free > float(precision().tiny) ** 0.125)
+        corrected = []
+        for index, sums in enumerate((plain, tilted)):
+            first = self.origin[..., index, 0] / unit / ratio * reach
+            second = self.origin[..., index, 1] / unit / unit * (reach / ratio) ** 2
+            a = first - used * second
+            ab = (a - used * second) * reach
+            corrected.append(Sums(sums.a + a, sums.b - a * used * reach, sums.aa + second, sums.ab + ab))
+        return corrected[0], corrected[1]
+
+    def validated(self, require: Require) -> "Nodes":
+        nodes = self.nodes + jnp.where(self.nodes == 0, float(precision().tiny), 0)  # underflow in float32
+        weights, tilted = (require(row, jnp.isfinite(row)) for row in (self.weights, self.tilted))
+        return Nodes(require(nodes, (nodes > 0) & (nodes < np.inf)), weights, tilted, self.origin)
+
+    def too_wide(self) -> Array:
+        return jnp.isinf(self.nodes).all(-1).any()
+
+    def tabulated(self) -> Measure:
+        """A table, or the nodes if they are traced or no table matches them, as across a wide gap."""
+        if not is_concrete(self):
+            return self
+        table = _tabulate(np.array([self.nodes, self.weights, self.tilted], np.float64).tobytes(), precision().max)
+        return table or self._padded(padded_size(self.nodes.size, 64))
+
+    @classmethod
+    def stack(cls, measures: Sequence["Nodes"]) -> "Nodes":
+        xp, longest = namespace(measures), max(measure.nodes.size for measure in measures)
+        rows = [(m.nodes, m.weights) for m in (measure._padded(longest) for measure in measures)]
+        nodes, weights = (xp.stack(row) for row in zip(*rows, strict=True))
+        origin = None
+        if any(m.origin is not None for m in measures):
+            origin = xp.stack([np.zeros((2, 2)) if m.origin is None else m.origin for m in measures])
+        return Nodes(nodes, weights, weights, origin)
+
+    def _padded(self, size: int) -> "Nodes":
+        xp, extra = namespace(self), (0, size - self.nodes.size)
+        weights, tilted = xp.pad(self.weights, extra), xp.pad(self.tilted, extra)
+        return Nodes(xp.pad(self.nodes, extra, mode="edge"), weights, tilted, self.origin)
+
+
+@lru_cache(maxsize=64)
+def _tabulate(packed: bytes, largest: float) -> Table | None:
+    nodes, weights, tilted = np.frombuffer(packed).reshape(3, -1)
+    with np.errstate(all="ignore"):
+        unit = math.sqrt(nodes.min()) * math.sqrt(nodes.max()) if nodes.min() > 0 else np.nan
+        s = nodes / unit
+        # The moments are analytic in the odds up to `low`, and in their inverse from `high` on.
+        low, high = s.min() * (weights @ (1 / s)) / 2, 2 * s.max() / (weights @ s)
+        if not 1 < high / low < 2.0**_MOST_OCTAVES:
+            return None
+        octaves = math.ceil(math.log2(high / low))
+        high = low * 2.0**octaves
+        of_inverse = np.array([weights * s, weights, tilted * s])
+        of_square = np.array([weights * s * s, weights * s, tilted * s * s, tilted * s])
+
+        def sample(kappa: np.ndarray) -> Samples:
+            inverse = np.add.outer(s, kappa)
+            np.reciprocal(inverse, out=inverse)
+            used, free, tilted_a = of_inverse @ inverse
+            aa, ab, tilted_aa, tilted_ab = of_square @ np.square(inverse, out=inverse) / used
+            moments = [unit * used / free, aa / used, ab / free, tilted_a / used, tilted_aa / used, tilted_ab / free]
+            return Samples(kappa * free / used, np.array(moments))
+
+        cells = fit_cells(
+            sample,
+            log_kappa=np.arange(math.log(s.min()) - 6, math.log(s.max()) + 6, 0.25),
+            argument=lambda odds: (1 + odds / low) / (1 + odds / high),
+            odds=lambda w: (w - 1) / (1 / low - w / high),
+            largest=2.0**octaves,
+        )
+    if cells is None or not np.abs(cells.coefficients).max() < largest:
+        return None
+    return Table(cells, np.array(1 / low), np.array(1 / high))

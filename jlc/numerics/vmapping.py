@@ -1,0 +1,35 @@
+"""Two aids for code that is written for one point and may run under `vmap`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_batching import custom_vmap
+
+
+@custom_vmap
+def any_in_batch(flag: Array) -> Array:
+    """`flag.any()` across enclosing `vmap`s too, so that a `lax.cond` on it can still skip its work."""
+    return flag.any()
+
+
+@any_in_batch.def_vmap
+def _any_in_batch_vmap(size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
+    return any_in_batch(flag), False
+
+
+def batched_like(x: Array, tree: Any) -> Array:
+    """`x`, batched under `vmap` whenever a leaf of `tree` is. The compiler removes the extra work.
+
+    A `custom_jvp` whose value is unbatched while its tangent is batched fails inside `jit`.
+    """
+    for leaf in jax.tree.leaves(tree):
+        if jnp.size(leaf):
+            x = _ignoring(x, leaf)
+    return x
+
+
+@jax.jit
+def _ignoring(x: Array, other: Array) -> Array:
+    return jnp.where(False, other.ravel()[0].astype(x.dtype), x)

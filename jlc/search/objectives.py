@@ -1,0 +1,146 @@
+"""What a search minimises, and what it spends: by name, or as the caller's own function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import Numbers, on_host
+from jlc.numerics.records import broadcast, core_ndims, pytree, static
+from jlc.problem.checks import POSITIVE, numbers
+from jlc.problem.models import Model
+from jlc.problem.tasks import Task
+from jlc.runtime.programs import Program, trace
+from jlc.search.variables import Variable
+from jlc.theory.prediction import check_metric, predict_point
+from jlc.theory.status import Status
+from jlc.theory.system import System
+
+Cost = str | Callable[[Model, Array], Array] | None
+
+
+@pytree
+class Problem:
+    """The caller's own arguments."""
+
+    task: Task
+    model: Model
+    n_samples: Numbers = broadcast()
+
+
+class Objective:
+    """A number at each point of a search."""
+
+    def evaluate(self, system: System, values: Array) -> tuple[Array, Array]:
+        """The number less its `floor`, and a `Status`. `system` already holds the variables' `values`."""
+        raise NotImplementedError
+
+    def floor(self, system: System) -> Array | float:
+        """A term that is the same everywhere. In a sum with it, a small remainder would lose its digits."""
+        return 0.0
+
+
+@pytree
+class Error(Objective):
+    """A field of `Prediction`."""
+
+    name: str = static()
+
+    def evaluate(self, system: System, values: Array) -> tuple[Array, Array]:
+        prediction = predict_point(system)
+        return getattr(prediction, "excess_error" if self.name == "test_error" else self.name), prediction.status
+
+    def floor(self, system: System) -> Array | float:
+        return system.noise_variance if self.name == "test_error" else 0.0
+
+
+@pytree
+class Count(Objective):
+    """One of the costs that have a name."""
+
+    name: str = static()
+
+    def evaluate(self, system: System, values: Array) -> tuple[Array, Array]:
+        return _COSTS[self.name](system), jnp.array(Status.OK, jnp.int32)
+
+
+@pytree
+class Function(Objective):
+    """A caller's function of a `Problem`. Two with the same body share compiled code."""
+
+    program: Program
+    arguments: list[Numbers] = broadcast()
+    places: tuple[int, ...] = static()
+    """Which argument each variable is."""
+
+    @staticmethod
+    def of(
+        name: str, function: Callable[[Problem], Any], problem: Problem, variables: tuple[Variable, ...]
+    ) -> "Function":
+        """Spectra stay concrete where they can, so that they are tabulated. Other numbers are arguments."""
+        paths, structure = jax.tree.flatten_with_path(on_host(problem))
+        leaves = [leaf for _, leaf in paths]
+        free = [
+            index
+            for index, ((path, leaf), ndim) in enumerate(zip(paths, core_ndims(problem), strict=True))
+            if ndim is not None and (leaf.ndim or jax.tree_util.GetAttrKey("spectrum") not in path)
+        ]
+
+        def at_point(arguments: list[Array]) -> Array:
+            given = dict(zip(free, arguments, strict=True))
+            result = jnp.asarray(function(structure.unflatten(given.get(i, leaf) for i, leaf in enumerate(leaves))))
+            if result.size != 1:
+                raise ValueError(f"{name} must return one number for one model, got shape {result.shape}")
+            return result.reshape(()).astype(float)
+
+        program = trace(at_point, [jax.ShapeDtypeStruct((), jnp.result_type(float))] * len(free))
+        indices = structure.unflatten(range(len(leaves)))
+        places = [indices.n_samples if v.name == "n_samples" else v.in_model(indices.model) for v in variables]
+        return Function(program, [leaves[index] for index in free], tuple(map(free.index, places)))
+
+    def evaluate(self, system: System, values: Array) -> tuple[Array, Array]:
+        given = dict(zip(self.places, values, strict=True))
+        result = self.program([jnp.asarray(given.get(i, own), float) for i, own in enumerate(self.arguments)])
+        return result, jnp.where(jnp.isnan(result), Status.NOT_CONVERGED, Status.OK).astype(jnp.int32)
+
+
+def read_metric(metric: Any, problem: Problem, variables: tuple[Variable, ...]) -> Objective:
+    """What `metric` names."""
+    check_metric(metric)
+    return Error(metric)
+
+
+def read_cost(
+    cost: Cost, budget: Any, problem: Problem, variables: tuple[Variable, ...]
+) -> tuple[Objective | None, Numbers]:
+    """What `cost` names, and the checked budget, which is never used if there is no cost."""
+    if (cost is None) != (budget is None):
+        raise ValueError(f"cost and budget go together, but got cost={cost!r} and budget={budget!r:.80}")
+    if cost is None:
+        return None, np.ones(())
+    budget = numbers("budget", budget, POSITIVE)
+    if callable(cost):
+        return Function.of("cost", lambda at: cost(at.model, at.n_samples), problem, variables), budget
+    if not isinstance(cost, str) or cost not in _COSTS:
+        names = ", ".join(f'"{name}"' for name in _COSTS)
+        raise ValueError(f"cost must be {names} or a function of (model, n_samples), got {cost!r:.80}")
+    return Count(cost), budget
+
+
+def parameter_count(system: System) -> Array:
+    """All weights, the readout's included. A depth below 1 counts as that share of a layer."""
+    count, inputs = 0.0, system.dim
+    for width, depth in zip(system.widths, system.depths, strict=True):
+        first = jnp.where(depth < 1, depth, 1)
+        count += first * inputs * width + (depth - first) * width**2
+        inputs = first * width + (1 - first) * inputs
+    return count + inputs
+
+
+_COSTS: dict[str, Callable[[System], Array]] = {
+    "parameters": parameter_count,
+    "compute": lambda system: parameter_count(system) * system.n_samples,
+}

@@ -1,0 +1,175 @@
+"""The search, as turns of one loop: propose candidates, evaluate them, choose, and perhaps descend.
+
+XLA compiles every call of the solver anew. In this loop all stages share two: one for
+values alone, and one for the descents.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import precision
+from jlc.numerics.vmapping import any_in_batch
+from jlc.search.descent import descend
+from jlc.search.landscape import Landscape
+from jlc.search.starts import STARTS, choose_starts, seed_count, seeds_of
+from jlc.search.variables import SIZES
+
+_MOST_NEIGHBOURS = 750
+_MOST_MOVES = 50
+
+
+class _State(NamedTuple):
+    best: Array
+    metric: Array
+    status: Array
+    """With `metric`, those of `best` once it has been chosen among candidates."""
+    points: Array
+    """Where the descents start, and then where they ended."""
+    scores: Array
+    held: Array
+    """Which variables the descents leave alone."""
+
+
+class _Candidates(NamedTuple):
+    values: Array
+    metrics: Array
+    statuses: Array
+    scores: Array
+
+
+class _Stage(NamedTuple):
+    """Both functions take the landscape, the state, and a mask of variables for this turn."""
+
+    propose: Callable[[Landscape, _State, Array], Array]
+    choose: Callable[[Landscape, _State, Array, _Candidates], _State]
+    descends: bool = False
+    repeats: bool = False
+    """Whether it goes on until the best point stays."""
+
+
+def search(landscape: Landscape, integer: bool) -> tuple[Array, Array, Array]:
+    """The best values, with the metric and the solver's status there."""
+    size, schedule = len(landscape.variables), _schedule(landscape, integer)
+    stages = list(dict.fromkeys(stage for stage, _ in schedule))
+    kinds, masks = jnp.array([stages.index(stage) for stage, _ in schedule]), jnp.array([m for _, m in schedule])
+    descends, repeats = jnp.array([[stage.descends, stage.repeats] for stage in stages]).T
+    count = max(seed_count(size), len(_offsets(landscape)) * integer)
+    # A descent stops just short of a plateau's edge, so the first ones keep a little budget for the last step.
+    reserving = replace(landscape, budget=landscape.budget * (1 - 2048 * precision().eps))
+
+    def propose(stage: _Stage, state: _State, mask: Array) -> Array:
+        values = stage.propose(reserving if stage is _EXPLORE else landscape, state, mask)
+        return jnp.concatenate([values, jnp.broadcast_to(values[0], (count - len(values), size))])
+
+    def take_turn(loop: tuple[Array, Array, _State]) -> tuple[Array, Array, _State]:
+        turn, moves, before = loop
+        kind, mask = kinds[turn], masks[turn]
+        values = jax.lax.switch(kind, [partial(propose, stage) for stage in stages], before, mask)
+        metrics, statuses = jax.vmap(landscape.evaluate)(values)
+        candidates = _Candidates(values, metrics, statuses, jax.vmap(landscape.judge)(values, metrics))
+        state = jax.lax.switch(kind, [partial(stage.choose, landscape) for stage in stages], before, mask, candidates)
+        own = replace(landscape, budget=jnp.where(turn == 0, reserving.budget, landscape.budget))
+        state = jax.lax.cond(descends[kind], partial(_descend_all, own), lambda state: state, state)
+        again = repeats[kind] & any_in_batch(state.best != before.best) & (moves < _MOST_MOVES)
+        return turn + ~again, moves + again, state
+
+    points, zero = jnp.zeros((STARTS * (1 + integer), size)), jnp.zeros((), jnp.int32)
+    first = _State(points[0], jnp.zeros(()), zero, points, points[:, 0], jnp.zeros(size, bool))
+    return jax.lax.while_loop(lambda loop: loop[0] < len(schedule), take_turn, (zero, zero, first))[2][:3]
+
+
+def _schedule(landscape: Landscape, integer: bool) -> list[tuple[_Stage, np.ndarray]]:
+    sizes, each = landscape.named(*SIZES), np.eye(len(landscape.variables), dtype=bool)
+    turns = [(_EXPLORE, sizes & False)]
+    if integer:
+        turns += [(_ROUND, mask) for mask in each[sizes]] + [(_WALK, sizes)] + [(_ADAPT, sizes)] * (not sizes.all())
+    snap = _Stage(partial(_bounds_and_edges, integer=integer), _keep_best)
+    # Tied widths can only move together, so that is tried first.
+    return turns + [(snap, mask) for mask in (landscape.named("width"), *each) if mask.any()]
+
+
+def _descend_all(landscape: Landscape, state: _State) -> _State:
+    def from_start(values: Array) -> tuple[Array, Array]:
+        free = landscape.pinned(values, state.held)
+        end = descend(free, free.encode(values), "starts")
+        return free.decode(end.x), end.score
+
+    points, scores = jax.vmap(from_start, axis_name="starts")(state.points)
+    return state._replace(best=points[_best_of(landscape, points, scores)], points=points, scores=scores)
+
+
+def _best_of(landscape: Landscape, candidates: Array, scores: Array) -> Array:
+    """The index of the best values. A tie goes to fewer weights, then to fewer samples, then to the first."""
+    tied = scores <= scores.min() + 256 * precision().eps
+    parameters = jnp.where(tied, jax.vmap(landscape.parameters)(candidates), jnp.inf)
+    sizes = jnp.where(landscape.named(*SIZES), candidates, 0).sum(1)
+    return jnp.where(tied & (parameters <= parameters.min()), sizes, jnp.inf).argmin()
+
+
+def _keep_best(landscape: Landscape, state: _State, _: Array, candidates: _Candidates) -> _State:
+    best = _best_of(landscape, candidates.values, candidates.scores)
+    return state._replace(
+        best=candidates.values[best], metric=candidates.metrics[best], status=candidates.statuses[best]
+    )
+
+
+def _start_from_seeds(landscape: Landscape, state: _State, _: Array, seeds: _Candidates) -> _State:
+    count = seed_count(len(landscape.variables))
+    starts = choose_starts(landscape, seeds.values[:count], seeds.scores[:count])
+    return state._replace(points=starts.repeat(len(state.points) // STARTS, axis=0))
+
+
+def _round_both_ways(landscape: Landscape, state: _State, mask: Array, _: _Candidates) -> _State:
+    """Keep the better of each pair of descents, and round its next size down and up."""
+    pairs, scores = state.points.reshape(STARTS, 2, -1), state.scores.reshape(STARTS, 2)
+    kept = jax.vmap(lambda pair, own: pair[_best_of(landscape, pair, own)])(pairs, scores)[:, None]
+    branches = jnp.where(mask, jnp.concatenate([jnp.floor(kept), jnp.ceil(kept)], axis=1), kept)
+    return state._replace(points=branches.reshape(state.points.shape), held=state.held | mask)
+
+
+def _neighbours(landscape: Landscape, state: _State, _: Array) -> Array:
+    """Walking to the best of these spends what rounding left over."""
+    return jnp.clip(state.best + _offsets(landscape), landscape.low, landscape.high)
+
+
+def _offsets(landscape: Landscape) -> np.ndarray:
+    """Moves that fill as large a cube as is affordable or, with many sizes, change two at a time."""
+    sizes = landscape.named(*SIZES)
+    count = max(int(sizes.sum()), 1)
+    if radius := min(int((_MOST_NEIGHBOURS ** (1 / count) - 1) / 2), 12):
+        moves = np.array(list(itertools.product(sorted(range(-radius, radius + 1), key=abs), repeat=count)))
+    else:
+        single = np.vstack([np.zeros(count), np.eye(count), -np.eye(count)])
+        moves = np.array([a + b for a, b in itertools.combinations_with_replacement(single, 2)])
+    return np.pad(moves, ((0, 0), (0, sizes.size - count)))
+
+
+def _bounds_and_edges(landscape: Landscape, state: _State, mask: Array, integer: bool) -> Array:
+    """Some variables at their bounds and at the edge of their plateau, where a gradient says little."""
+    edges = landscape.plateau_edges(state.best)
+    edges = jnp.clip(jnp.ceil(edges) if integer else edges, landscape.low, landscape.high)
+    # A ridge or a prior variance that makes no difference stays as the caller had it.
+    preferred = jnp.where(landscape.named(*SIZES), edges, landscape.start())
+    return jnp.where(mask, jnp.stack([preferred, state.best, landscape.low, landscape.high]), state.best)
+
+
+def _only_the_best(landscape: Landscape, state: _State, _: Array) -> Array:
+    return state.best[None]
+
+
+def _start_from_the_best(landscape: Landscape, state: _State, mask: Array, _: _Candidates) -> _State:
+    return state._replace(points=jnp.broadcast_to(state.best, state.points.shape), held=mask)
+
+
+_EXPLORE = _Stage(lambda landscape, state, mask: seeds_of(landscape), _start_from_seeds, descends=True)
+_ROUND = _Stage(_only_the_best, _round_both_ways, descends=True)
+_WALK = _Stage(_neighbours, _keep_best, repeats=True)
+_ADAPT = _Stage(_only_the_best, _start_from_the_best, descends=True)
