@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, precision
-from jlc.numerics.vmapping import batched_like
+from jlc.numerics.arrays import Numbers, precision, select
+from jlc.numerics.vmapping import any_in_batch, batched_like
 
 MAX_STEPS = 300
 _FREE_STEPS = 8
@@ -58,18 +58,20 @@ def find_root(
     The result has no derivatives: pass it to `implicit`.
     """
 
+    # The whole batch goes on until its last point has converged. The others stay put, and find the same again.
     def unfinished(search: _Search) -> Array:
-        return ~_converged(search) & (search.steps < MAX_STEPS)
+        return any_in_batch(~_converged(search)) & (search.steps < MAX_STEPS)
 
     def advance(search: _Search) -> _Search:
-        moved = _step(search)
-        return moved._replace(probe=probe(moved.x, search.probe.memory))
+        converged = _converged(search)
+        moved = _step(search, converged)
+        found = probe(moved.x, search.probe.memory)
+        return moved._replace(probe=select(converged, search.probe, found) if jax.tree.leaves(memory) else found)
 
-    def filled(value: Numbers) -> Array:
-        return jnp.full_like(start, value)
-
-    unknown = Probe(filled(0), filled(1), filled(jnp.inf), memory)
-    first = _Search(start, filled(low), filled(high), filled(jnp.inf), jnp.array(0, jnp.int32), unknown)
+    # Under `vmap`, JAX traces the loop once more for every part of its state that only becomes batched later.
+    zero = batched_like(jnp.zeros_like(start), start)
+    unknown = Probe(zero, zero + 1, zero + jnp.inf, jax.tree.map(lambda leaf: batched_like(leaf, zero), memory))
+    first = _Search(start, zero + low, zero + high, zero + jnp.inf, jnp.zeros((), jnp.int32), unknown)
     last = jax.lax.while_loop(unfinished, advance, first)
     step = -last.probe.value / last.probe.slope
     genuine = (jnp.abs(step) <= tolerance()) | (last.low == low) | (last.high == high)
@@ -83,9 +85,9 @@ def _converged(search: _Search) -> Array:
     return (error_bound <= tol**2) & (settled | (search.high - search.low <= tol**2 * (1 + jnp.abs(search.x))))
 
 
-def _step(search: _Search) -> _Search:
+def _step(search: _Search, converged: Array) -> _Search:
     tol, x, (value, slope, error_bound, _) = tolerance(), search.x, search.probe
-    sign_known = error_bound <= jnp.maximum(jnp.abs(value) / 2, tol**2)
+    sign_known = (error_bound <= jnp.maximum(jnp.abs(value) / 2, tol**2)) & ~converged
     low = jnp.where(sign_known & (value < 0), x, search.low)
     high = jnp.where(sign_known & (value > 0), x, search.high)
 
@@ -94,7 +96,7 @@ def _step(search: _Search) -> _Search:
     # Newton's method cycles by jumping between the ends of the bracket.
     cycling = ~early & (jnp.abs(step) > jnp.maximum(0.8 * search.last_move, (high - low) / 4))
     newton = (x + step >= low) & (x + step <= high) & ~cycling
-    moves = sign_known | (early & newton & (step != 0))
+    moves = sign_known | (early & newton & (step != 0) & ~converged)
     move = jnp.where(newton, step, (low + high) / 2 - x)
     last_move = jnp.where(moves, jnp.abs(move), search.last_move)
     return _Search(jnp.where(moves, x + move, x), low, high, last_move, search.steps + 1, search.probe)

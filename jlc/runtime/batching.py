@@ -30,6 +30,8 @@ class Batching(NamedTuple):
     """The points in the smallest eager call. Each further size is 64 times the last."""
     cpu_batch: int = CPU_BATCH
     """The points in one vectorised batch on a CPU, where more would spill out of the cache."""
+    first_level: int = 1
+    """How hard the compiler works on the smallest call."""
 
     def call_size(self, count: int) -> int:
         size, largest = self.least, self.least * (64 if jax.default_backend() == "cpu" else 4096)
@@ -54,6 +56,7 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
     shape, cores = _shapes(leaves, structure)
     count = math.prod(shape)
     size = batching.call_size(count)
+    level = batching.first_level if size == batching.least else 2
     kinds = [leaf.dtype.kind if ndim is None else "f" for leaf, ndim in zip(leaves, ndims, strict=True)]
     layout = _Layout(tuple(zip(cores, kinds, strict=True)), structure)
 
@@ -65,7 +68,7 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
         chunk = rows.take(np.arange(start, start + size), 1, mode="clip")
         with np.errstate(over="ignore"):
             vector = np.concatenate([chunk.ravel(), *shared], dtype=precision().dtype)
-        results.append(run(_packed, vector, others, kernel=kernel, layout=layout, size=size))
+        results.append(run(_packed, vector, others, kernel=kernel, layout=layout, size=size, optimization_level=level))
     return results[0].layout.unpack(np.concatenate([np.asarray(part.rows) for part in results], 1)[:, :count], shape)
 
 

@@ -1,5 +1,7 @@
 """Compile little, quickly, and keep a bounded amount of it."""
 
+import contextlib
+import os
 from collections.abc import Callable, Hashable
 from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
@@ -7,13 +9,16 @@ from typing import Any, TypeVar
 import jax
 import jax.extend.core
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from jlc.numerics.arrays import is_concrete
 
 Result = TypeVar("Result")
+_Static = tuple[tuple[str, Hashable], ...]
 
 MOST_PROGRAMS = 48
 """Each holds up to a thousand memory mappings, and at Linux's limit of 65,530 LLVM aborts the process."""
-_SHORT_WAIT = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
-"""On a CPU these halve the time to compile, at about the same time to run."""
+_LEVEL = "xla_backend_optimization_level"
 
 with jax.core.eval_context():
     _UNTRANSFORMED = jax.extend.core.get_opaque_trace_state()
@@ -29,34 +34,74 @@ def run(function: Callable[..., Result], *arrays: Any, **static: Hashable) -> Re
 
     `function` must be the same object in every call, as one at a module's top level is.
     """
+    traced = [leaf for leaf in jax.tree.leaves(arrays) if not is_concrete(leaf)]
+    if traced and is_concrete(jax.lax.stop_gradient(traced)):
+        return _differentiated(function, tuple(static.items()), arrays)
     return compiled(function, *arrays, **static)(*arrays)
 
 
-def compiled(function: Callable[..., Result], *arrays: Any, **static: Hashable) -> Callable[..., Result]:
-    """What `run` calls: a jitted function of `arrays`, or of any others of their shapes."""
+def compiled(
+    function: Callable[..., Result], *arrays: Any, optimization_level: int = 1, **static: Hashable
+) -> Callable[..., Result]:
+    """What `run` calls: a jitted function of `arrays`, or of any others of their shapes.
+
+    On a CPU, level 1 compiles in half the time of XLA's defaults and runs a quarter slower than
+    level 2. Level 0 halves the wait again, and runs four times slower. Only an outermost `jit` can choose.
+    """
     leaves, structure = jax.tree.flatten(arrays)
     shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-    return _jit(function, tuple(static.items()), is_eager(), (structure, shapes))
+    return _jit(function, tuple(static.items()), optimization_level if is_eager() else None, (structure, shapes))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _differentiated(function: Callable[..., Result], static: _Static, arrays: tuple[Any, ...]) -> Result:
+    """Under a `grad` without a `jit`, JAX would refuse our options. So we linearize, in an outermost call of our own."""
+    return compiled(function, *arrays, **dict(static))(*arrays)
+
+
+@partial(_differentiated.defjvp, symbolic_zeros=True)
+def _differentiated_jvp(function: Callable[..., Any], static: _Static, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    moving = {i: leaf for i, leaf in enumerate(jax.tree.leaves(tangents)) if not isinstance(leaf, SymbolicZero)}
+    with jax.core.eval_context() if is_concrete(primals) else contextlib.nullcontext():
+        linearize = compiled(_linearize, primals[0], target=function, static=static, moving=tuple(moving))
+        result, linear = linearize(primals[0])
+    return result, compiled(_apply, linear, *moving.values())(linear, *moving.values())
+
+
+def _linearize(arrays: Any, target: Callable[..., Any], static: _Static, moving: tuple[int, ...]) -> tuple[Any, Any]:
+    leaves, structure = jax.tree.flatten(arrays)
+
+    def moved(*values: jax.Array) -> Any:
+        changed = dict(enumerate(leaves)) | dict(zip(moving, values, strict=True))
+        return target(*structure.unflatten(changed.values()), **dict(static))
+
+    return jax.linearize(moved, *(leaves[index] for index in moving))
+
+
+def _apply(linear: Callable[..., Any], *tangents: jax.Array) -> Any:
+    return linear(*tangents)
 
 
 @lru_cache(maxsize=MOST_PROGRAMS)
-def _jit(function: Callable[..., Any], static: tuple[tuple[str, Hashable], ...], outermost: bool, _: Hashable) -> Any:
+def _jit(function: Callable[..., Any], static: _Static, level: int | None, _: Hashable) -> Any:
     # JAX keeps compiled code for as long as its function lives, so each entry gets a function of its own.
-    return jax.jit(partial(function, **dict(static)), compiler_options=_options() if outermost else None)
+    return jax.jit(partial(function, **dict(static)), compiler_options=None if level is None else _options(level))
+
+
+def _options(level: int) -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {}
+    options = {"xla_cpu_parallel_codegen_split_count": 4, "xla_cpu_use_fusion_emitters": False}
+    options = {name: value for name, value in options.items() if _is_known(name, value)}
+    # A level that the user has given XLA stands.
+    return options | ({} if _LEVEL in os.environ.get("XLA_FLAGS", "") else {_LEVEL: level})
 
 
 @cache
-def _options() -> dict[str, Any]:
+def _is_known(name: str, value: Any) -> bool:
     """XLA's options come and go between releases, and it refuses one that it does not know."""
-    if jax.default_backend() != "cpu":
-        return {}
-    nothing = jax.jit(lambda x: x).lower(np.float32(0))
-
-    def known(name: str) -> bool:
-        try:
-            nothing.compile({name: _SHORT_WAIT[name]})
-        except jax.errors.JaxRuntimeError:
-            return False
-        return True
-
-    return {name: value for name, value in _SHORT_WAIT.items() if known(name)}
+    try:
+        jax.jit(lambda x: x, compiler_options={name: value}).lower(np.float32(0)).compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

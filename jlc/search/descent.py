@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import divide, precision, select
+from jlc.numerics.vmapping import batched_like
 from jlc.search.landscape import Landscape, Region
 
 _MOST_STEPS = 300
@@ -150,7 +151,7 @@ def descend(landscape: Landscape, x: Array, axis_name: str) -> ActiveSet:
     nowhere = ActiveSet(x, jnp.full((), jnp.inf, x.dtype), zeros, Region(x, x, flags), flags, zeros, jnp.zeros(()))
     radius, steps = jnp.full((), 0.5, x.dtype), jnp.array(0, jnp.int32)
     first = _Descent(nowhere, jnp.zeros((x.size, x.size)), zeros, radius, steps, jnp.zeros(()), jnp.array(False))
-    return jax.lax.while_loop(unfinished, advance, first).here
+    return jax.lax.while_loop(unfinished, advance, jax.tree.map(lambda leaf: batched_like(leaf, x), first)).here
 
 
 def _bfgs(inverse: Array, move: Array, change: Array) -> Array:

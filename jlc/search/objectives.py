@@ -15,7 +15,7 @@ from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.runtime.programs import Program, trace
 from jlc.search.variables import Variable
-from jlc.theory.prediction import check_metric, predict_point
+from jlc.theory.prediction import check_metric, metric_point
 from jlc.theory.status import Status
 from jlc.theory.system import System
 
@@ -50,8 +50,7 @@ class Error(Objective):
     name: str = static()
 
     def evaluate(self, system: System, values: Array) -> tuple[Array, Array]:
-        prediction = predict_point(system)
-        return getattr(prediction, "excess_error" if self.name == "test_error" else self.name), prediction.status
+        return metric_point(system, "excess_error" if self.name == "test_error" else self.name)
 
     def floor(self, system: System) -> Array | float:
         return system.noise_variance if self.name == "test_error" else 0.0

@@ -1,6 +1,7 @@
 """`optimize`: the best architecture in a box."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +19,10 @@ from jlc.search.landscape import Landscape
 from jlc.search.objectives import Cost, Problem, read_cost, read_metric
 from jlc.search.sensitivity import differentiable
 from jlc.search.stages import search
-from jlc.search.variables import SIZES, Variable, read_box, with_values
+from jlc.search.variables import SIZES, Variable, is_box, read_box, with_values
 from jlc.theory.status import Status
 from jlc.theory.system import assemble
+from jlc.theory.validity import sanitise
 
 
 class Optimum(Record):
@@ -79,7 +81,7 @@ def optimize(
     problem_shape(task, model, n_samples=system.n_samples, budget=budget, over=low[..., 0])
     landscape = Landscape(system, objective, spending, low, high, budget, variables)
     whole = bool(integer and landscape.named(*SIZES).any())
-    found = over_points(_search_point, landscape, Batching(least=1, cpu_batch=32), integer=whole)
+    found = over_points(_search_point, landscape, Batching(1, 32, first_level=0), integer=whole)
 
     if cost is not None and is_concrete(found.spent, budget):
         spent, allowed = np.broadcast_arrays(found.spent, budget)
@@ -101,12 +103,16 @@ def optimize(
 
 
 def _search_point(landscape: Landscape, integer: bool) -> _Found:
+    system, validity = sanitise(landscape.system)
+    landscape = replace(landscape, system=system)
     frozen = jax.lax.stop_gradient(landscape)
     values, value, status = search(frozen, integer)
 
     spent = frozen.spend(values)
-    allowed = (spent <= frozen.budget) & (frozen.low <= frozen.high).all()
-    status = jnp.where(allowed, status, Status.INVALID_INPUT).astype(jnp.int32)
+    allowed = (spent <= frozen.budget) & is_box(frozen.variables, frozen.low, frozen.high)
+    status = jnp.where(validity == Status.OK, jnp.where(allowed, status, Status.INVALID_INPUT), validity).astype(
+        jnp.int32
+    )
     at_bound = jnp.where(values <= frozen.low, -1, jnp.where(values >= frozen.high, 1, 0)).astype(jnp.int32)
     values, value = differentiable(landscape.pinned(values, landscape.named(*SIZES) & integer), values, value)
 

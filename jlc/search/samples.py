@@ -19,8 +19,10 @@ from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
 from jlc.theory.capacities import threshold
-from jlc.theory.prediction import check_metric, predict_point
+from jlc.theory.prediction import check_metric, metric_point
+from jlc.theory.status import Status
 from jlc.theory.system import System, assemble_padded
+from jlc.theory.validity import sanitise
 
 _PEAKS = 3
 _ZOOM_POINTS = 9
@@ -49,7 +51,7 @@ class _Question:
 
 
 def _curve(system: System, metric: str, n_samples: Array) -> Array:
-    return getattr(predict_point(replace(system, n_samples=n_samples)), metric)
+    return metric_point(replace(system, n_samples=n_samples), metric)[0]
 
 
 def _miss(metric: str, n_samples: Array, parameters: tuple[System, Array]) -> Array:
@@ -57,7 +59,7 @@ def _miss(metric: str, n_samples: Array, parameters: tuple[System, Array]) -> Ar
 
 
 def _last_crossing(question: _Question, metric: str) -> Array:
-    system, target = question.system, question.target
+    (system, status), target = sanitise(question.system), question.target
     frozen, level = jax.lax.stop_gradient((system, target))
     curve = jnp.vectorize(partial(_curve, frozen, metric))
     # Dense around the threshold, where the peak is, and reaching as far as the precision can follow.
@@ -89,4 +91,5 @@ def _last_crossing(question: _Question, metric: str) -> Array:
     parameters = jax.tree.map(lambda a, b: jnp.where(regular, a, b), (system, target), (frozen, level))
     root = implicit(partial(_miss, metric), jnp.where(regular, crossing, grid[grid.size // 3]), parameters)
     needed = jnp.where(regular, root, jnp.where(never, jnp.inf, jnp.where(crossing > 0, threshold(system), 0)))
-    return mark(needed, NON_NEGATIVE.holds(level) & ~(jnp.isnan(errors) & (index >= last)).any(), jnp.nan)
+    valid = (status == Status.OK) & NON_NEGATIVE.holds(level)
+    return mark(needed, valid & ~(jnp.isnan(errors) & (index >= last)).any(), jnp.nan)

@@ -58,6 +58,15 @@ def read_box(over: Any, model: Model, integer: bool) -> tuple[tuple[Variable, ..
     return tuple(variables), stacked[..., ::2], stacked[..., 1::2]
 
 
+def is_box(variables: tuple[Variable, ...], low: Array, high: Array) -> Array:
+    """Whether traced bounds are allowed."""
+    bounds = jnp.stack([low, high], axis=1)
+    return (
+        jnp.stack([_RULES[v.name].holds(pair) for v, pair in zip(variables, bounds, strict=True)]).all()
+        & (low <= high).all()
+    )
+
+
 def _for_each_layer(name: str, ranges: Any, model: Model) -> dict[int | None, Any]:
     if not model.layers:
         raise ValueError(f"over varies {name}, but this {type(model).__name__} model has no hidden layers")

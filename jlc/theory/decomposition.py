@@ -14,9 +14,9 @@ from jlc.problem.tasks import Task
 from jlc.runtime.batching import over_points
 from jlc.theory.equation import Equation, solve
 from jlc.theory.errors import terms
-from jlc.theory.limits import finish, is_steep, prepare
+from jlc.theory.limits import finish, is_steep, with_steep_ridge
 from jlc.theory.system import System, assemble_padded
-from jlc.theory.validity import conclude
+from jlc.theory.validity import conclude, sanitise
 
 _ENSEMBLE_SIZE = Rule("at least 1", lambda k: k >= 1)
 
@@ -56,8 +56,8 @@ def _decompose_point(system: System) -> Decomposition:
     The other parts are differences in the papers. Here each is a sum of positive terms, so that
     a small one keeps its digits.
     """
-    system, status = prepare(system)
-    solution = solve(Equation.of(system))
+    system, status = sanitise(system)
+    solution = solve(Equation.of(with_steep_ridge(system)))
     t, noise, steep = terms(system, solution), system.noise_variance, is_steep(solution)
     status = conclude(status, solution.converged & jnp.isfinite(t.denominator))
 

@@ -22,6 +22,7 @@ from jlc.numerics.logarithm import log
 from jlc.numerics.marks import vertical
 from jlc.numerics.measures import Estimate, Measure, Moments, Usage
 from jlc.numerics.roots import Probe, find_root, implicit
+from jlc.numerics.vmapping import batched_like
 from jlc.theory.capacities import Gap, capacity, gaps, total
 from jlc.theory.system import System
 
@@ -156,6 +157,8 @@ def _iterate(equation: Equation) -> tuple[Array, Estimates, Array]:
         memory = [None if guess is None else estimate for guess, estimate in zip(previous, estimates, strict=True)]
         return Probe(jnp.where(closed, 0, value), jnp.where(closed, 1, slope), error_bound, memory)
 
-    root = find_root(probe, jnp.zeros(()), low, high, [factor.measure.start() for factor in equation.factors])
+    root = find_root(
+        probe, batched_like(jnp.zeros(()), target), low, high, [factor.measure.start() for factor in equation.factors]
+    )
     y = jnp.where(closed | (root.x < low + 1), 0, jnp.exp(root.x))
     return y, root.memory, root.converged & (root.x < high - 1)

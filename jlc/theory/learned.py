@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import precision
@@ -34,6 +35,17 @@ class Learned(NamedTuple):
     found: Array
 
 
+class _Nearby(NamedTuple):
+    """The last point that the search tried, which lies within a small step of the root."""
+
+    t: Array
+    logs: Array
+    """log C and v."""
+    slopes: Array
+    silent: Array
+    estimates: Estimates
+
+
 def solve_learned(system: System) -> Learned:
     """Solve at one point, with implicit derivatives."""
     equation = Equation.of(system)
@@ -41,31 +53,42 @@ def solve_learned(system: System) -> Learned:
     layers, bound = Layers.of(frozen.widths, frozen.depths), _largest_log_scale()
     balance = partial(_balance_at, frozen, _with_ties_pinned(fixed))
 
-    def probe(t: Array, _: None) -> Probe:
-        return Probe(*jax.jvp(lambda t: layers.imbalance(balance(t)[0]), (t,), (jnp.ones(()),)))
+    def imbalance(t: Array) -> tuple[tuple[Array, Array], tuple[Array, Estimates]]:
+        at, estimates = balance(t)
+        logs = jnp.stack([at.log_scale, layers.narrowest_log_factor(at)])
+        return (layers.imbalance(at), logs), (at.norm == 0, estimates)
+
+    def probe(t: Array, _: _Nearby) -> Probe:
+        (value, logs), (slope, slopes), (silent, estimates) = jax.jvp(imbalance, (t,), (jnp.ones(()),), has_aux=True)
+        return Probe(value, slope, memory=_Nearby(t, logs, slopes, silent, estimates))
 
     # Without a ridge the root is unique.
-    low, high = jnp.where(fixed.ridgeless, -bound, -log_y_range()[1]), jnp.where(fixed.ridgeless, bound, 8 * bound)
-    low, high = most_probable_bracket(lambda t: balance(t)[0], layers, low, high, unique=fixed.ridgeless)
-    root = find_root(probe, (low + high) / 2, low, high)
-    at_root, estimates = balance(root.x)
+    ends = jnp.where(fixed.ridgeless, np.array([-bound, bound]), np.array([-log_y_range()[1], 8 * bound]))
+    low, high = most_probable_bracket(lambda t: balance(t)[0], layers, ends, unique=fixed.ridgeless)
+    nowhere = _Nearby(low, ends, ends, jnp.array(False), [factor.measure.start() for factor in fixed.factors])
+    t, converged, (last, logs, slopes, silent, estimates) = find_root(probe, (low + high) / 2, low, high, nowhere)
+    log_scale, v = logs + slopes * (t - last)
 
-    interior = jnp.abs(at_root.log_scale) < bound - 1
-    start = jnp.stack([at_root.y, jnp.where(interior, layers.narrowest_log_factor(at_root), 0)])
+    interior = jnp.abs(log_scale) < bound - 1
+    start = jnp.stack([_y(fixed, t), jnp.where(interior, v, 0)])
     y, v = implicit(_residuals, start, (system, equation, estimates), _solve_two_by_two)
     # The search gives C more accurately than v does, so v supplies only its derivatives.
     by_factors = Layers.of(system.widths, system.depths).log_scale(v)
     change = jnp.where(interior, by_factors - jax.lax.stop_gradient(by_factors), 0)
-    scale = jnp.exp(jnp.where(layers.any, at_root.log_scale, 0) + change)
+    scale = jnp.exp(jnp.where(layers.any, log_scale, 0) + change)
 
     linear = equation._replace(ridge=equation.ridge / scale)
-    solution = Solution(linear, y, linear.moments(y, estimates), root.converged)
+    solution = Solution(linear, y, linear.moments(y, estimates), converged)
     # With nothing to fit, a narrow network's posterior collapses onto zero weights.
-    return Learned(solution, scale, interior | (at_root.norm == 0))
+    return Learned(solution, scale, interior | silent)
 
 
 def _largest_log_scale() -> float:
     return math.log(precision().max) / 3
+
+
+def _y(equation: Equation, t: Array) -> Array:
+    return jnp.where(equation.ridgeless | (-t < log_y_range()[0]), 0, jnp.exp(-jnp.where(equation.ridgeless, 0, t)))
 
 
 def _with_ties_pinned(equation: Equation) -> Equation:
@@ -82,7 +105,7 @@ def _balance(system: System, solution: Solution, log_scale: Array) -> Balance:
 
 def _balance_at(system: System, equation: Equation, t: Array) -> tuple[Balance, Estimates]:
     closed, bound = equation.ridgeless, _largest_log_scale()
-    y = jnp.where(closed | (-t < log_y_range()[0]), 0, jnp.exp(-jnp.where(closed, 0, t)))
+    y = _y(equation, t)
     estimates = [factor.measure.converge(factor.usage(y)) for factor in equation.factors]
     moments = equation.moments(y, estimates)
     given = log(jnp.where(closed, 1, equation.ridge)) + log(jnp.where(closed, 1, equation.samples.fill))

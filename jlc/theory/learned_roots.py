@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import precision
@@ -13,7 +14,6 @@ from jlc.numerics.logarithm import log
 from jlc.numerics.vmapping import any_in_batch
 
 _SCAN_POINTS = 32
-_DENSITY_POINTS = 256
 _NEWTON_STEPS = 16
 
 
@@ -116,57 +116,57 @@ def _reach() -> float:
 
 
 class _Scan(NamedTuple):
-    low: Array
-    high: Array
-    first_root: Array
-    last_root: Array
-    """With `first_root`, the outer ends of the cells in which the equation was seen to cross."""
-    roots: Array
+    ends: Array
+    """Of the cells that may hold a root."""
+    bracket: Array
     finished: Array
 
 
-def most_probable_bracket(
-    balance: Callable[[Array], Balance], layers: Layers, low: Array, high: Array, unique: Array
-) -> tuple[Array, Array]:
+def most_probable_bracket(balance: Callable[[Array], Balance], layers: Layers, ends: Array, unique: Array) -> Array:
     """An interval around the root at which log C has the highest posterior density.
 
     The values at the ends of a cell bound A inside it, which can rule out a root there. The scan
-    zooms in on the cells that remain.
+    zooms in on the cells that remain. They are even in arsinh t, as most roots lie near 0.
     """
 
     def zoom(scan: _Scan) -> _Scan:
-        grid = jnp.linspace(scan.low, scan.high, _SCAN_POINTS)
-        at = jax.vmap(balance)(grid)
-        inverse, freedom = jnp.exp(-at.log_scale), at.freedom
-        above = at.log_scale >= layers.log_scale_for(at.norm * inverse - freedom)
+        low, spacing = scan.ends[0], (scan.ends[1] - scan.ends[0]) / (_SCAN_POINTS - 1)
+        at = jax.vmap(balance)(_sinh(low + spacing * np.arange(_SCAN_POINTS)))
+        log_scale, inverse, freedom = at.log_scale, jnp.exp(-at.log_scale), at.freedom
+        a = at.norm * inverse - freedom
+        above = log_scale >= layers.log_scale_for(a)
         most = layers.log_scale_for(at.norm[1:] * inverse[:-1] - freedom[:-1])
         least = layers.log_scale_for(at.norm[:-1] * inverse[1:] - freedom[1:])
         crosses = ~above[:-1] & above[1:]
-        possible = crosses | ((at.log_scale[:-1] <= most) & (at.log_scale[1:] >= least))
+        possible = crosses | ((log_scale[:-1] <= most) & (log_scale[1:] >= least))
 
-        def hull(cells: Array) -> tuple[Array, Array]:
-            return jnp.where(cells, grid[:-1], scan.high).min(), jnp.where(cells, grid[1:], scan.low).max()
+        cells, roots = np.arange(_SCAN_POINTS - 1.0), crosses.sum()
+        first, last = jnp.where(possible, cells, cells[-1]).min(), jnp.where(possible, cells, 0).max()
+        alone = (roots == 1) & (jnp.where(possible, log_scale[1:] - log_scale[:-1], 0).max() < 0.2)
+        finished = alone | (last < first) | (last + 1 - first >= 0.8 * cells.size)
+        compared = any_in_batch(finished & (roots > 1) & ~scan.finished)
+        density = jax.lax.cond(compared, lambda: _peak_densities(layers, log_scale, a), lambda: jnp.zeros(cells.size))
+        best = jnp.where(crosses, density, -jnp.inf).argmax()
+        bracket = jnp.where(roots > 0, low + spacing * (best + np.arange(2)), scan.bracket)
+        return _Scan(low + spacing * jnp.stack([first, last + 1]), bracket, finished)
 
-        (low, high), roots = hull(possible), crosses.sum(dtype=jnp.int32)
-        first, last = (jnp.where(roots > 0, new, old) for new, old in zip(hull(crosses), scan[2:4], strict=True))
-        alone = (roots == 1) & (jnp.where(possible, jnp.diff(at.log_scale), 0).max() < 0.2)
-        stuck = ~possible.any() | ~(high - low < 0.8 * (scan.high - scan.low))
-        return _Scan(low, high, first, last, roots, alone | stuck)
-
-    whole = _Scan(low, high, low, high, jnp.zeros((), jnp.int32), unique | ~layers.any)
-    scan = jax.lax.while_loop(lambda scan: ~scan.finished, zoom, whole)
-    ends, several = jnp.stack([scan.first_root, scan.last_root]), scan.roots > 1
-    best = jax.lax.cond(any_in_batch(several), lambda: _densest(balance, layers, ends), lambda: ends)
-    return tuple(jnp.where(several, best, ends))
+    whole = _Scan(jnp.arcsinh(ends), jnp.arcsinh(ends), unique | ~layers.any)
+    return _sinh(jax.lax.while_loop(lambda scan: ~scan.finished, zoom, whole).bracket)
 
 
-def _densest(balance: Callable[[Array], Balance], layers: Layers, ends: Array) -> Array:
-    """The log density of log C has the slope (A − A*)/2, where A* would give that C."""
-    grid = jnp.linspace(ends[0], ends[1], _DENSITY_POINTS)
-    at = jax.vmap(balance)(grid)
-    slope = at.scaled_norm - at.freedom - jax.vmap(layers.a_for)(at.log_scale)
-    before, after, width = slope[:-1], slope[1:], jnp.diff(at.log_scale)
-    areas = (before + after) * width
-    peaks = jnp.cumsum(areas) - areas + width * before**2 / (before - after)
-    best = jnp.where((before > 0) & (after <= 0), peaks, -jnp.inf).argmax()
-    return jax.lax.dynamic_slice(grid, [best], [2])
+def _sinh(x: Array) -> Array:
+    """With one exponential, where `jnp.sinh` takes three."""
+    grown = jnp.exp(x)
+    return (grown - 1 / grown) / 2
+
+
+def _peak_densities(layers: Layers, log_scale: Array, a: Array) -> Array:
+    """For each cell, the log density of log C where its slope (A − A*)/2 would cross zero. A* gives that C."""
+    slope, width = a - jax.vmap(layers.a_for)(log_scale), log_scale[1:] - log_scale[:-1]
+    before, after = slope[:-1], slope[1:]
+    rise = (after - before) / width
+    bend = jnp.pad((rise[2:] - rise[:-2]) / (width[2:] / 2 + width[1:-1] + width[:-2] / 2), 1, mode="edge")
+    areas = jnp.nan_to_num((before + after) * width / 2 - bend * width**3 / 12, posinf=0, neginf=0)
+    share = before / (before - after)
+    inside = before * share * width / 2 - bend * width**3 * share**2 * (3 - 2 * share) / 12
+    return jnp.nan_to_num(jnp.cumsum(areas) - areas + inside)

@@ -16,7 +16,6 @@ from jlc.theory.capacities import total
 from jlc.theory.equation import Solution
 from jlc.theory.status import Status
 from jlc.theory.system import System
-from jlc.theory.validity import sanitise
 
 
 class Poles(NamedTuple):
@@ -48,10 +47,9 @@ class Poles(NamedTuple):
         return self.layer & ~self.data & (remainder > 0)
 
 
-def prepare(system: System) -> tuple[System, Array]:
-    """Make a system safe to solve and to differentiate, and say whether it was valid."""
-    system, status = sanitise(system)
-    return replace(system, ridge=saturate(system.ridge, system.ridge == 0, output=False)), status
+def with_steep_ridge(system: System) -> System:
+    """Let a reverse pass find an infinite derivative in a ridge of 0. `finish` does so for a forward pass."""
+    return replace(system, ridge=saturate(system.ridge, system.ridge == 0, output=False))
 
 
 def is_steep(solution: Solution) -> Array:

@@ -1,6 +1,6 @@
 """`predict`: the learning curve of any model."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +12,13 @@ from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
 from jlc.theory.capacities import total
-from jlc.theory.equation import Equation, solve
-from jlc.theory.errors import errors
+from jlc.theory.equation import Equation, Solution, solve
+from jlc.theory.errors import Errors, errors
 from jlc.theory.learned import solve_learned
-from jlc.theory.limits import finish, is_steep, prepare
-from jlc.theory.status import Phase
+from jlc.theory.limits import finish, is_steep, with_steep_ridge
+from jlc.theory.status import Phase, Status
 from jlc.theory.system import System, assemble_padded
-from jlc.theory.validity import conclude
+from jlc.theory.validity import conclude, sanitise
 
 METRICS = ("excess_error", "gibbs_error", "test_error", "train_error")
 
@@ -70,17 +70,50 @@ def predict(task: Task, model: Model, n_samples: Any) -> Prediction:
     return prediction
 
 
-@jax.jit
-def predict_point(system: System) -> Prediction:
-    """The prediction for a system without batch axes."""
-    system, status = prepare(system)
+class _Fit(NamedTuple):
+    """The solved problem at one point."""
+
+    system: System
+    solution: Solution
+    scale: Array
+    errors: Errors
+    status: Array
+
+    def report(self, value: Array, infinite: Array | bool = False) -> Array:
+        return finish(value, is_steep(self.solution), self.status, infinite)
+
+    def metric(self, name: str) -> Array:
+        excess, train, spread, diverges = self.errors
+        if name == "train_error":
+            return self.report(train)
+        if name == "gibbs_error":
+            return self.report(excess + self.system.prior_variance * self.scale * spread, diverges)
+        return self.report(excess + self.system.noise_variance if name == "test_error" else excess, diverges)
+
+
+def _fit(system: System, status: Array) -> _Fit:
     if system.learned:
         solution, scale, found = solve_learned(system)
     else:
         solution, scale, found = solve(Equation.of(system)), jnp.ones(()), jnp.array(True)
-    excess, train, spread, diverges = errors(system, solution)
-    status = conclude(status, solution.converged & (found | diverges) & jnp.isfinite(excess))
-    y, steep, (data, *layers) = solution.y, is_steep(solution), solution.equation.factors
+    own = errors(system, solution)
+    converged = solution.converged & (found | own.diverges) & jnp.isfinite(own.excess)
+    return _Fit(system, solution, scale, own, conclude(status, converged))
+
+
+@jax.jit(static_argnums=1)
+def metric_point(system: System, name: str) -> tuple[Array, Array]:
+    """One error and the `Status`, for a system that is known to be valid. This is half the code of a prediction."""
+    fit = _fit(with_steep_ridge(system), jnp.array(Status.OK))
+    return fit.metric(name), fit.status
+
+
+def predict_point(system: System) -> Prediction:
+    """The prediction for a system without batch axes."""
+    system, status = sanitise(system)
+    fit = _fit(with_steep_ridge(system), status)
+    solution, report = fit.solution, fit.report
+    y, (data, *layers) = solution.y, solution.equation.factors
 
     kappas, mus = [], []
     for factor, moments in zip((data, *layers), solution.moments, strict=True):
@@ -88,24 +121,17 @@ def predict_point(system: System) -> Prediction:
         kappas.append(jnp.where(counts, divide(moments.h * free, used, used > 0, jnp.inf), 0))
         mus.append(jnp.where(counts, moments.ab * free, 0))
 
-    def report(value: Array, infinite: Array | bool = False) -> Array:
-        return finish(value, steep, status, infinite)
-
     def by_layer(parts: list[Array]) -> Array:
         return report(jnp.append(parts[0], system.join(parts[1:])) if layers else parts[0][None])
 
     phase = jnp.where(total(layer.gap.least for layer in layers) > 0, Phase.BOTTLENECKED, Phase.OVERPARAMETERIZED)
+    rescaled = ((system.depths > 0) & (system.widths < jnp.inf)).any()
     return Prediction(
-        excess_error=report(excess, diverges),
-        gibbs_error=report(excess + system.prior_variance * scale * spread, diverges),
-        test_error=report(excess + system.noise_variance, diverges),
-        train_error=report(train),
+        **{name: fit.metric(name) for name in METRICS},
         phase=jnp.where(data.gap.least, Phase.OVERDETERMINED, phase).astype(jnp.int32),
         zeta=report(solution.equation.samples.usage(y).used),
         kappa=by_layer(kappas),
         mu=by_layer(mus),
-        prior_scale=report(
-            scale, system.learned and diverges & ((system.depths > 0) & (system.widths < jnp.inf)).any()
-        ),
-        status=status,
+        prior_scale=report(fit.scale, system.learned and fit.errors.diverges & rescaled),
+        status=fit.status,
     )

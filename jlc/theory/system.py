@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Numbers, padded_size, side_by_side
-from jlc.numerics.measures import Measure, Point
+from jlc.numerics.measures import Measure
 from jlc.numerics.records import broadcast, pytree, stacked, static
 from jlc.problem.checks import POSITIVE, numbers
 from jlc.problem.models import Model, problem_shape
@@ -85,14 +85,13 @@ def assemble_padded(task: Task, model: Model, n_samples: Any) -> tuple[System, l
     if not is_eager():
         return assemble(task, model, n_samples), list(range(len(model.layers)))
     n_samples, layers = _checked(task, model, n_samples)
-    present, layers = len(layers), layers or [_Layer(Point(1.0), 1.0, 1.0, 0.0)]
     filled, members, places = [], [], {}
     for indices in _by_kind(layers):
         size, absent = padded_size(len(indices), _FEWEST_LAYERS), layers[indices[0]]._replace(depth=0.0)
         members.append(tuple(range(len(filled), len(filled) + size)))
         places.update(zip(indices, members[-1], strict=False))
         filled += [layers[index] for index in indices] + [absent] * (size - len(indices))
-    return _system(task, model, n_samples, filled, tuple(members)), [places[index] for index in range(present)]
+    return _system(task, model, n_samples, filled, tuple(members)), [places[index] for index in range(len(layers))]
 
 
 def _checked(task: Task, model: Model, n_samples: Any) -> tuple[Numbers, list[_Layer]]:
