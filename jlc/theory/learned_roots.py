@@ -11,10 +11,10 @@ from jax import Array
 
 from jlc.numerics.arrays import precision
 from jlc.numerics.logarithm import log
+from jlc.numerics.roots import tolerance
 from jlc.numerics.vmapping import any_in_batch
 
 _SCAN_POINTS = 32
-_NEWTON_STEPS = 16
 
 
 class Balance(NamedTuple):
@@ -88,19 +88,27 @@ class Layers(NamedTuple):
 
     def log_scale_for(self, a: Array) -> Array:
         """log C for each of a row of values of A."""
-        factors = 1 + a / self.widths[:, None]
-        logs = jnp.where(factors > 0, log(jnp.maximum(factors, precision().tiny)), -jnp.inf)
-        return jnp.where(self.depths[:, None] > 0, self.depths[:, None] * logs, 0).sum(0)
+
+        def add_layer(total: Array, layer: tuple[Array, Array]) -> tuple[Array, None]:
+            factor, depth = 1 + a / layer[0], layer[1]
+            term = jnp.where(factor > 0, depth * log(jnp.maximum(factor, precision().tiny)), -jnp.inf)
+            return total + jnp.where(depth > 0, term, 0), None
+
+        # As a reduction, XLA would take the logarithms one at a time.
+        return jax.lax.scan(add_layer, a * 0, (self.widths, self.depths))[0]
 
     def a_for(self, log_scale: Array) -> Array:
         """The inverse. `log_scale` is convex in v, so Newton's method converges from above."""
         start = log_scale / jnp.where(log_scale < 0, self.depths, self.depths * self.is_narrowest).sum()
 
-        def step(_: int, v: Array) -> Array:
-            value, slope = jax.jvp(self.log_scale, (v,), (jnp.ones(()),))
-            return v - (value - log_scale) / slope
+        def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            value, slope = jax.jvp(self.log_scale, state[:1], (jnp.ones(()),))
+            return state[0] - (value - log_scale) / slope, (value - log_scale) / slope
 
-        return self.narrowest * jnp.expm1(jax.lax.fori_loop(0, _NEWTON_STEPS, step, jnp.minimum(start, _reach())))
+        first = jnp.minimum(start, _reach())
+        return self.narrowest * jnp.expm1(
+            jax.lax.while_loop(lambda s: s[1] > tolerance(), step, (first, first * 0 + 1))[0]
+        )
 
     def _left_for_narrowest(self, at: Balance) -> Array:
         """The v that would make up C, with the wider layers' factors taken from A."""
@@ -135,10 +143,11 @@ def most_probable_bracket(balance: Callable[[Array], Balance], layers: Layers, e
         log_scale, inverse, freedom = at.log_scale, jnp.exp(-at.log_scale), at.freedom
         a = at.norm * inverse - freedom
         above = log_scale >= layers.log_scale_for(a)
-        most = layers.log_scale_for(at.norm[1:] * inverse[:-1] - freedom[:-1])
-        least = layers.log_scale_for(at.norm[:-1] * inverse[1:] - freedom[1:])
         crosses = ~above[:-1] & above[1:]
-        possible = crosses | ((log_scale[:-1] <= most) & (log_scale[1:] >= least))
+        # From above only the largest A in the cell can reach a root, and from below only the least.
+        most, least = at.norm[1:] * inverse[:-1] - freedom[:-1], at.norm[:-1] * inverse[1:] - freedom[1:]
+        extreme = layers.log_scale_for(jnp.where(above[:-1], most, least))
+        possible = crosses | jnp.where(above[:-1], log_scale[:-1] <= extreme, log_scale[1:] >= extreme)
 
         cells, roots = np.arange(_SCAN_POINTS - 1.0), crosses.sum()
         first, last = jnp.where(possible, cells, cells[-1]).min(), jnp.where(possible, cells, 0).max()
