@@ -12,7 +12,7 @@ from jax import Array
 from jlc.numerics.arrays import precision
 from jlc.numerics.logarithm import log
 from jlc.numerics.roots import tolerance
-from jlc.numerics.vmapping import any_in_batch
+from jlc.numerics.vmapping import any_in_batch, batched_like
 
 _SCAN_POINTS = 32
 
@@ -124,10 +124,20 @@ def _reach() -> float:
 
 
 class _Scan(NamedTuple):
-    ends: Array
-    """Of the cells that may hold a root."""
-    bracket: Array
-    finished: Array
+    """The equation on a grid. As the state of a loop it is computed once, and not again for each use."""
+
+    low: Array
+    spacing: Array
+    log_scale: Array
+    a: Array
+    verdicts: Array
+    """For each cell: 0 if it holds no root, 1 if it may, and 2 if the equation crosses there."""
+
+    def hull(self) -> tuple[Array, Array]:
+        """The first cell that may hold a root, and how many there are up to the last."""
+        cells, possible = np.arange(_SCAN_POINTS - 1.0), self.verdicts > 0
+        first = jnp.where(possible, cells, cells[-1]).min()
+        return first, jnp.where(possible, cells, -1).max() + 1 - first
 
 
 def most_probable_bracket(balance: Callable[[Array], Balance], layers: Layers, ends: Array, unique: Array) -> Array:
@@ -136,31 +146,35 @@ def most_probable_bracket(balance: Callable[[Array], Balance], layers: Layers, e
     The values at the ends of a cell bound A inside it, which can rule out a root there. The scan
     zooms in on the cells that remain. They are even in arsinh t, as most roots lie near 0.
     """
+    cells, unique = _SCAN_POINTS - 1, unique | ~layers.any
+
+    def unfinished(scan: _Scan) -> Array:
+        coarse = ((scan.verdicts > 0) & ~(scan.log_scale[1:] - scan.log_scale[:-1] < 0.2)).any()
+        count = scan.hull()[1]
+        return ~unique & (coarse | ((scan.verdicts == 2).sum() != 1)) & (count > 0) & (count < 0.8 * cells)
 
     def zoom(scan: _Scan) -> _Scan:
-        low, spacing = scan.ends[0], (scan.ends[1] - scan.ends[0]) / (_SCAN_POINTS - 1)
+        first, count = scan.hull()
+        low, spacing = scan.low + first * scan.spacing, count * scan.spacing / cells
         at = jax.vmap(balance)(_sinh(low + spacing * np.arange(_SCAN_POINTS)))
         log_scale, inverse, freedom = at.log_scale, jnp.exp(-at.log_scale), at.freedom
         a = at.norm * inverse - freedom
         above = log_scale >= layers.log_scale_for(a)
-        crosses = ~above[:-1] & above[1:]
         # From above only the largest A in the cell can reach a root, and from below only the least.
         most, least = at.norm[1:] * inverse[:-1] - freedom[:-1], at.norm[:-1] * inverse[1:] - freedom[1:]
         extreme = layers.log_scale_for(jnp.where(above[:-1], most, least))
-        possible = crosses | jnp.where(above[:-1], log_scale[:-1] <= extreme, log_scale[1:] >= extreme)
+        possible = jnp.where(above[:-1], log_scale[:-1] <= extreme, log_scale[1:] >= extreme)
+        return _Scan(low, spacing, log_scale, a, jnp.where(~above[:-1] & above[1:], 2.0, possible))
 
-        cells, roots = np.arange(_SCAN_POINTS - 1.0), crosses.sum()
-        first, last = jnp.where(possible, cells, cells[-1]).min(), jnp.where(possible, cells, 0).max()
-        alone = (roots == 1) & (jnp.where(possible, log_scale[1:] - log_scale[:-1], 0).max() < 0.2)
-        finished = alone | (last < first) | (last + 1 - first >= 0.8 * cells.size)
-        compared = any_in_batch(finished & (roots > 1) & ~scan.finished)
-        density = jax.lax.cond(compared, lambda: _peak_densities(layers, log_scale, a), lambda: jnp.zeros(cells.size))
-        best = jnp.where(crosses, density, -jnp.inf).argmax()
-        bracket = jnp.where(roots > 0, low + spacing * (best + np.arange(2)), scan.bracket)
-        return _Scan(low + spacing * jnp.stack([first, last + 1]), bracket, finished)
-
-    whole = _Scan(jnp.arcsinh(ends), jnp.arcsinh(ends), unique | ~layers.any)
-    return _sinh(jax.lax.while_loop(lambda scan: ~scan.finished, zoom, whole).bracket)
+    (low, high), nothing = jnp.arcsinh(ends), batched_like(jnp.zeros(_SCAN_POINTS), ends)
+    whole = _Scan(low, high - low, nothing, nothing, nothing[1:].at[0].set(1))
+    scan = jax.lax.while_loop(unfinished, zoom, whole)
+    crosses = scan.verdicts == 2
+    density = jax.lax.cond(
+        any_in_batch(crosses.sum() > 1), lambda: _peak_densities(layers, scan.log_scale, scan.a), lambda: nothing[1:]
+    )
+    best = jnp.where(crosses, density, -jnp.inf).argmax()
+    return jnp.where(crosses.any(), _sinh(scan.low + scan.spacing * (best + np.arange(2))), ends)
 
 
 def _sinh(x: Array) -> Array:
