@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 
 from jlc.numerics.arrays import Numbers, is_concrete, matmul, namespace, precision
 from jlc.numerics.eigen import aligned_eigh
@@ -54,8 +53,9 @@ def _rotate(covariance: Numbers, teacher: Any, prior: Any, rounding: float) -> t
     if prior is not None:
         root = xp.linalg.cholesky(prior)
         covariance = dot(root.T, dot(covariance, root))
-        linalg = scipy.linalg if concrete else jax.scipy.linalg
-        columns = linalg.solve_triangular(root, columns, lower=True)
+        columns = (
+            np.linalg.solve(root, columns) if concrete else jax.scipy.linalg.solve_triangular(root, columns, lower=True)
+        )
     if concrete:
         values, vectors = np.linalg.eigh(covariance)
     else:

@@ -19,7 +19,7 @@ from jlc.numerics.arrays import is_concrete, on_host, precision
 from jlc.numerics.records import Unplaced, core_ndims, pytree, static
 from jlc.runtime.compiling import is_eager, run
 
-CPU_BATCH = 512
+CPU_BATCH = 256
 _HOST_TYPES = (np.ndarray, np.int32)
 
 

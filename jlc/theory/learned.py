@@ -70,12 +70,12 @@ def solve_learned(system: System) -> Learned:
     log_scale, v = logs + slopes * (t - last)
 
     interior = jnp.abs(log_scale) < bound - 1
-    start = jnp.stack([_y(fixed, t), jnp.where(interior, v, 0)])
+    start = jnp.stack([jnp.where(fixed.ridgeless | (-t < log_y_range()[0]), 0, jnp.exp(-t)), jnp.where(interior, v, 0)])
     y, v = implicit(_residuals, start, (system, equation, estimates), _solve_two_by_two)
     # The search gives C more accurately than v does, so v supplies only its derivatives.
     by_factors = Layers.of(system.widths, system.depths).log_scale(v)
     change = jnp.where(interior, by_factors - jax.lax.stop_gradient(by_factors), 0)
-    scale = jnp.exp(jnp.where(layers.any, log_scale, 0) + change)
+    scale = jnp.exp(jnp.where(layers.any, jnp.minimum(log_scale, bound), 0) + change)
 
     linear = equation._replace(ridge=equation.ridge / scale)
     solution = Solution(linear, y, linear.moments(y, estimates), converged)
@@ -87,10 +87,6 @@ def _largest_log_scale() -> float:
     return math.log(precision().max) / 3
 
 
-def _y(equation: Equation, t: Array) -> Array:
-    return jnp.where(equation.ridgeless | (-t < log_y_range()[0]), 0, jnp.exp(-jnp.where(equation.ridgeless, 0, t)))
-
-
 def _with_ties_pinned(equation: Equation) -> Equation:
     """The same values, with every power of y taken out of the product. Then y may underflow."""
     factors = [factor._replace(gap=factor.gap._replace(pinned=factor.gap.least)) for factor in equation.factors]
@@ -100,18 +96,18 @@ def _with_ties_pinned(equation: Equation) -> Equation:
 def _balance(system: System, solution: Solution, log_scale: Array) -> Balance:
     excess = excess_error(terms(system, solution), system.noise_variance)
     norm = squared_norm(system, solution, excess) / system.prior_variance
-    return Balance(log_scale, norm, solution.y, solution.equation.least_capacity)
+    return Balance(log_scale, jnp.minimum(norm, precision().max / 4), solution.y, solution.equation.least_capacity)
 
 
 def _balance_at(system: System, equation: Equation, t: Array) -> tuple[Balance, Estimates]:
     closed, bound = equation.ridgeless, _largest_log_scale()
-    y = _y(equation, t)
+    y = jnp.where(closed, 0, jnp.exp(-jnp.clip(t, -log_y_range()[1], -log_y_range()[0])))
     estimates = [factor.measure.converge(factor.usage(y)) for factor in equation.factors]
     moments = equation.moments(y, estimates)
     given = log(jnp.where(closed, 1, equation.ridge)) + log(jnp.where(closed, 1, equation.samples.fill))
     log_scale = jnp.where(closed, t, given + t - equation.log_ridge_over_y(y, -t, [own.h for own in moments]))
     solution = Solution(equation, y, moments, jnp.array(True))
-    return _balance(system, solution, jnp.clip(log_scale, -bound, bound)), estimates
+    return _balance(system, solution, jnp.maximum(log_scale, -bound)), estimates
 
 
 def _residuals(root: Array, parameters: tuple[System, Equation, Estimates]) -> Array:

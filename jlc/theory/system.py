@@ -14,7 +14,6 @@ from jlc.problem.checks import POSITIVE, numbers
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.runtime.compiling import is_eager
-from jlc.theory.status import Status as Status
 
 _FEWEST_LAYERS = 4
 
