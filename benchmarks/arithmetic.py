@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.baselines import Kernel
 from benchmarks.harness import Row, race, timed
 from jlc.numerics.arrays import matmul
-from jlc.problem.spectra import compress_spectrum
+from jlc.numerics.measures import Usage
 
 _STEPS = 200
 _OPERATIONS_PER_NODE = 12
@@ -17,14 +17,15 @@ _OPERATIONS_PER_NODE = 12
 
 
 def run() -> Iterator[Row]:
-    measure = compress_spectrum(Kernel(10_000).task().spectrum).measure
+    measure = Kernel(10_000).task()._measure()[0]
     odds = jnp.asarray(np.geomspace(1e-2, 1e3, 512 if jax.default_backend() == "cpu" else 1 << 18))
     matrix = jnp.ones((2048, 2048))
 
     @jax.jit
     @jax.vmap
     def iterate(odds: jax.Array) -> jax.Array:
-        return jax.lax.fori_loop(0, _STEPS, lambda _, estimate: measure.improve(estimate, odds), measure.start()).h
+        usage = Usage(1 / (1 + odds), odds / (1 + odds))
+        return jax.lax.fori_loop(0, _STEPS, lambda _, estimate: measure.improve(estimate, usage), measure.start()).h
 
     square = jax.jit(lambda m: matmul(m, m))
     cold, _ = timed(lambda: iterate(odds))

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from jlc.sweeps.sweep import sweep
     from jlc.theory.decomposition import Decomposition, decompose
     from jlc.theory.finite_size import finite_size
-    from jlc.theory.prediction import Phase, Prediction, predict
-    from jlc.theory.system import Status
+    from jlc.theory.prediction import Prediction, predict
+    from jlc.theory.status import Phase, Status
 
 __version__ = "0.1.0"
 
@@ -70,8 +70,8 @@ _MODULES = {
     "sweeps.sweep": ["sweep"],
     "theory.decomposition": ["Decomposition", "decompose"],
     "theory.finite_size": ["finite_size"],
-    "theory.prediction": ["Phase", "Prediction", "predict"],
-    "theory.system": ["Status"],
+    "theory.prediction": ["Prediction", "predict"],
+    "theory.status": ["Phase", "Status"],
 }
 
 

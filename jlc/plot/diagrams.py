@@ -9,7 +9,7 @@ from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
 from matplotlib.patheffects import AbstractPathEffect, withStroke
 
 from jlc.plot.axes import flat, floats, given_or_new, label_axes, literal, name_of
-from jlc.theory.prediction import Phase
+from jlc.theory.status import Phase
 
 
 def phase_diagram(

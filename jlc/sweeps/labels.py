@@ -11,8 +11,7 @@ import xarray as xr
 
 from jlc.numerics.arrays import precision
 from jlc.sweeps.grid import Grid
-from jlc.theory.prediction import Phase
-from jlc.theory.system import Status
+from jlc.theory.status import Phase, Status
 
 _DATASET_VERSION = 1
 _FLAGS = {"phase": Phase, "status": Status}
