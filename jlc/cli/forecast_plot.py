@@ -1,5 +1,6 @@
 """The picture of `jlc forecast`: the accuracy or RMSE, and beside it the gain."""
 
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,6 @@ from jlc.forecasting.forecast import Forecast
 from jlc.plot.curves import curve
 
 _TARGET = {"color": "#D55E00", "linewidth": 1.1, "label": "wanted"}
-_BASELINE = {"color": "0.35", "linewidth": 0.9, "linestyle": ":"}
 _FORECAST = "forecast, with 90% interval"
 
 
@@ -39,15 +39,15 @@ def save_plot(outlook: Outlook, path: Path) -> None:
             legend.remove()
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=5, frameon=False, fontsize="small")
     warning = "Warning: do not trust this forecast; see the report" * any(n.startswith("Warning") for n in result.notes)
-    title = "\n".join(filter(None, [f"Predicting {pilot.target:.60}", gain_in_words(outlook), warning]))
-    figure.suptitle(title, fontsize="medium", parse_math=False)
+    title = "\n".join(filter(None, [f"Predicting {pilot.target:.60}", *textwrap.wrap(gain_in_words(outlook), 125), warning]))
+    figure.suptitle(title, fontsize=9, parse_math=False)
     with replacing(path) as draft:
         figure.savefig(draft)
 
 
 def _sizes(outlook: Outlook) -> np.ndarray:
     """From the real fits to the largest size, or to a target that lies not far beyond it."""
-    ends = [*outlook.sizes, outlook.check.n_samples[0], outlook.pilot.n_samples]
+    ends = [*outlook.sizes, outlook.check.n_samples[0], 2 * outlook.pilot.n_samples]
     needed = [1.2 * part.estimate for part in (outlook.for_error, outlook.for_accuracy) if part is not None]
     largest = max(size for size in ends + needed if size <= 10 * max(ends))
     return np.union1d(np.geomspace(min(ends), largest, 60), outlook.pilot.n_samples)
@@ -59,9 +59,10 @@ def _draw_accuracy(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Foreca
     if outlook.tune:
         size, accuracy = outlook.pilot.n_samples, outlook.check.left_out_accuracy
         curve([size], points=[accuracy], color="black", label="measured", ax=ax)
-    ax.axhline(np.max(np.asarray(outlook.pilot.class_shares)), label="commonest class", **_BASELINE)
     if outlook.wanted_accuracy is not None:
         ax.axhline(outlook.wanted_accuracy, **_TARGET)
+    commonest = np.max(np.asarray(outlook.pilot.class_shares))
+    _draw_baseline(ax, commonest, f"commonest class: {commonest:.0%}")
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.locator_params(axis="y", steps=[1, 2, 5, 10])
 
@@ -73,14 +74,20 @@ def _draw_error(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast)
     measured = np.sqrt(check.test_error)
     bars = check.test_error_se / np.maximum(measured, np.finfo(float).tiny)
     curve(check.n_samples, points=measured, errors=bars, color="black", label="measured, ± 2 SE", ax=ax)
-    ax.axhline(variance**0.5, label="predicting the mean", **_BASELINE)
     if outlook.wanted_error is not None:
         ax.axhline(outlook.wanted_error**0.5, **_TARGET)
-    ax.set_ylim(bottom=0)
-    shares = np.array([0, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97])
-    twin = ax.secondary_yaxis("right")
-    twin.set_yticks(np.sqrt(variance * (1 - shares)), [f"{share:g}" for share in shares])
-    twin.set_ylabel("R²")
+    _draw_baseline(ax, variance**0.5, f"predicting the mean: {variance**0.5:.3g}")
+    ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
+    conversions = (lambda rmse: 1 - np.square(rmse) / variance, lambda r2: np.sqrt(np.abs(1 - r2) * variance))
+    ax.secondary_yaxis("right", functions=conversions).set_ylabel("R²")
+
+
+def _draw_baseline(ax: Axes, level: float, label: str) -> None:
+    """One that is far away would flatten the curve, so it shows only in the legend."""
+    low, high = ax.get_ylim()
+    ax.axhline(level, color="0.35", linewidth=0.9, linestyle=":", label=label)
+    if not 2 * low - high < level < 2 * high - low:
+        ax.set_ylim(low, high)
 
 
 def _draw_gain(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast) -> None:
@@ -90,6 +97,6 @@ def _draw_gain(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast) 
     if outlook.wanted_error is not None and (share := 1 - outlook.wanted_error / result.test_error[ahead][0]) > 0:
         ax.axhline(share, **_TARGET)
     # A fixed least height keeps a negligible gain from filling the panel.
-    ax.set_ylim(top=max(ax.get_ylim()[1], 0.1))
+    ax.set_ylim(max(ax.get_ylim()[0], -1), max(ax.get_ylim()[1], 0.1))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.locator_params(axis="y", steps=[1, 2, 5, 10])

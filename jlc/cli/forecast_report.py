@@ -38,8 +38,13 @@ def gain_in_words(outlook: Outlook) -> str:
     gain, lower, upper = (np.asarray(part)[last] for part in (result.gain, result.gain_lower, result.gain_upper))
     if outlook.sizes[last] <= outlook.pilot.n_samples or not np.isfinite(gain):
         return ""
+    pilot, accuracy = outlook.pilot, ""
+    if result.accuracy is not None:
+        ends = pilot.forecast([pilot.n_samples, outlook.sizes[last]], outlook.model, tune=outlook.tune).accuracy
+        if np.isfinite(ends := np.asarray(ends)).all():
+            accuracy = f"takes the accuracy from {ends[0]:.1%} to {ends[1]:.1%}, and "
     return (
-        f"Going from {outlook.pilot.n_samples:,} to {outlook.sizes[last]:,.0f} rows removes {_percent(gain)} of the "
+        f"Going from {pilot.n_samples:,} to {outlook.sizes[last]:,.0f} rows {accuracy}removes {_percent(gain)} of the "
         f"squared error ({_percent(lower)} to {_percent(upper)})"
     )
 

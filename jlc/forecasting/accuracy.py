@@ -28,17 +28,19 @@ _METHOD_ERROR = 0.2
 
 
 class _Scores(NamedTuple):
-    """Leave-one-out scores, split. Each row has its own class first, and then its strongest rivals."""
+    """Leave-one-out scores, split. Each row's own class comes first on the first axis, then its strongest rivals."""
 
     shares: np.ndarray
     scatter: np.ndarray
     slope: float
 
-    def hits(self, slope: float, spread: float) -> np.ndarray:
-        """Whether each row is classed rightly, with this slope and its scatter times `spread`, smoothed by a kernel."""
-        scores = (1 - slope) * self.shares + spread * self.scatter
-        margins = slope + scores[:, 0] - scores[:, 1:].max(1)
-        return special.ndtr(margins / max(0.7 * len(margins) ** (-1 / 3) * margins.std(), 1e-12))
+    def hits(self, slopes: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+        """Whether each row is classed rightly, smoothed by a kernel, for each pair of factors on slope and scatter."""
+        slope = self.slope * slopes[:, None]
+        own, *rivals = ((1 - slope) * a + spreads[:, None] * b for a, b in zip(self.shares, self.scatter, strict=True))
+        margins = slope + own - functools.reduce(np.maximum, rivals)
+        bandwidth = 0.7 * margins.shape[1] ** (-1 / 3) * margins.std(1, keepdims=True)
+        return special.ndtr(margins / np.maximum(bandwidth, 1e-12))
 
 
 def accuracies(fitted: Fitted, labels: np.ndarray, ridges: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -48,16 +50,16 @@ def accuracies(fitted: Fitted, labels: np.ndarray, ridges: np.ndarray, sizes: np
     kappa, slopes, spreads = _slope_and_spread(fitted, ridges, sizes)
     sources = _source_ridges(fitted, kappa)
     _, source_slopes, source_spreads = _slope_and_spread(fitted, sources, np.array(float(fitted.size)))
+    factors = np.array([slopes / source_slopes, spreads / source_spreads])
     scores_at = functools.lru_cache(1)(functools.partial(_split_scores, fitted, labels))
     weights = _row_weights(labels, fitted.sample.left_out)
 
     results = np.full((2, 3, len(sizes)), np.nan)
-    for point in np.flatnonzero((1 - slopes[0]) ** 2 + spreads[0] ** 2 < _LARGEST_ERROR * (1 + 1 / sizes)):
-        scores = scores_at(sources[point])
-        changes = slopes[:, point] / source_slopes[:, point], spreads[:, point] / source_spreads[:, point]
-        hits = [scores.hits(scores.slope * slope, spread) for slope, spread in zip(*changes, strict=True)]
+    points = np.flatnonzero((1 - slopes[0]) ** 2 + spreads[0] ** 2 < _LARGEST_ERROR * (1 + 1 / sizes))
+    for point in points[sources[points].argsort()]:
+        hits = scores_at(sources[point]).hits(*np.pad(factors[..., point], ((0, 0), (1, 0)), constant_values=1))
         # The arcsine gives a binomial rate a constant variance.
-        angles = np.arcsin(np.sqrt(np.clip(np.array([scores.hits(scores.slope, 1), *hits]) @ weights, 0, 1)))
+        angles = np.arcsin(np.sqrt(np.clip(hits @ weights, 0, 1)))
         start, estimate, draws = angles[0], angles[1], angles[2:]
         variance = _ROW_SPREAD**2 * (weights**2).sum(0) / 4 + ((draws - estimate) ** 2).mean(0)
         half = special.ndtri(0.95) * np.sqrt(variance + (_METHOD_ERROR * (estimate - start)) ** 2)
@@ -88,7 +90,9 @@ def _source_ridges(fitted: Fitted, kappa: np.ndarray) -> np.ndarray:
     learned = modes.eigenvalues / (modes.eigenvalues + kappa[:, None]) @ modes.multiplicities
     # Under a larger ridge the scores are mostly the intercept's, which leaving a row out turns against that row.
     largest = 100 * modes.eigenvalues @ modes.multiplicities
-    return np.maximum(np.minimum(kappa * (fitted.size - 1 - learned), largest), best)
+    ridges = np.clip(kappa * (fitted.size - 1 - learned), best, max(largest, best))
+    # On a ladder of ridges, many points share one set of scores.
+    return best * 1.1 ** np.round(np.log(ridges / best) / np.log(1.1))
 
 
 def _left_out_scores(fitted: Fitted, ridge: float) -> np.ndarray:
@@ -105,7 +109,7 @@ def _split_scores(fitted: Fitted, labels: np.ndarray, ridge: float) -> _Scores:
     centred, signal = scores - scores.mean(0), own - shares
     slope = float((centred * signal).sum() / (signal**2).sum())
     order = np.argsort(np.where(own, -np.inf, -scores), axis=1)[:, : 1 + _RIVALS]
-    return _Scores(shares[order], np.take_along_axis(centred - slope * signal, order, axis=1), slope)
+    return _Scores(shares[order.T], np.take_along_axis(centred - slope * signal, order, axis=1).T.copy(), slope)
 
 
 def _row_weights(labels: np.ndarray, left_out: LeaveOneOut) -> np.ndarray:
