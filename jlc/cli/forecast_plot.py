@@ -79,7 +79,9 @@ def _draw_error(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast)
     _draw_baseline(ax, variance**0.5, f"predicting the mean: {variance**0.5:.3g}")
     ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
     conversions = (lambda rmse: 1 - np.square(rmse) / variance, lambda r2: np.sqrt(np.abs(1 - r2) * variance))
-    ax.secondary_yaxis("right", functions=conversions).set_ylabel("R²")
+    twin = ax.secondary_yaxis("right", functions=conversions)
+    twin.yaxis.set_major_formatter("{x:.6g}")
+    twin.set_ylabel("R²")
 
 
 def _draw_baseline(ax: Axes, level: float, label: str) -> None:
@@ -94,8 +96,9 @@ def _draw_gain(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast) 
     ahead = sizes >= outlook.pilot.n_samples
     gain, lower, upper = np.array([result.gain, result.gain_lower, result.gain_upper])[:, ahead]
     curve(sizes[ahead], gain, band=(lower, upper), ylabel="share of the squared error removed", ax=ax)
-    if outlook.wanted_error is not None and (share := 1 - outlook.wanted_error / result.test_error[ahead][0]) > 0:
-        ax.axhline(share, **_TARGET)
+    # Beside the accuracy, a wanted error has no other place.
+    if outlook.wanted_error is not None and result.accuracy is not None:
+        ax.axhline(max(1 - outlook.wanted_error / result.test_error[ahead][0], 0), **_TARGET)
     # A fixed least height keeps a negligible gain from filling the panel.
     ax.set_ylim(max(ax.get_ylim()[0], -1), max(ax.get_ylim()[1], 0.1))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -36,7 +36,7 @@ def gain_in_words(outlook: Outlook) -> str:
     """At the largest size."""
     result, last = outlook.forecast, outlook.sizes.argmax()
     gain, lower, upper = (np.asarray(part)[last] for part in (result.gain, result.gain_lower, result.gain_upper))
-    if outlook.sizes[last] <= outlook.pilot.n_samples or not np.isfinite(gain):
+    if outlook.sizes[last] <= outlook.pilot.n_samples or not np.isfinite(gain) or _is_exact(outlook):
         return ""
     pilot, accuracy = outlook.pilot, ""
     if result.accuracy is not None:
@@ -47,6 +47,10 @@ def gain_in_words(outlook: Outlook) -> str:
         f"Going from {pilot.n_samples:,} to {outlook.sizes[last]:,.0f} rows {accuracy}removes {_percent(gain)} of the "
         f"squared error ({_percent(lower)} to {_percent(upper)})"
     )
+
+
+def _is_exact(outlook: Outlook) -> bool:
+    return outlook.check.left_out_error < 1e-8 * outlook.pilot.target_variance
 
 
 def _setting(outlook: Outlook) -> str:
@@ -89,6 +93,8 @@ def _columns(outlook: Outlook) -> dict[str, list[str]]:
 
 def _conclusions(outlook: Outlook) -> list[str]:
     result, last, sentences = outlook.forecast, outlook.sizes.argmax(), []
+    if _is_exact(outlook):
+        sentences.append("The columns give the target exactly. If one of them gives it away, leave it out with --drop.")
     if gain := gain_in_words(outlook):
         sentences.append(f"{gain}.")
         is_flat = np.asarray(result.gain)[last] < _FLAT

@@ -23,7 +23,7 @@ from jlc.problem.tasks import Task
 SIZES = Rule("at least 2, as the intercept takes one sample, and finite", lambda x: (x >= 2) & (x < np.inf))
 _THEORY_ERROR = 0.015
 """The relative error allowed for rows that are not Gaussian, however many there are."""
-_CHANGE_ERROR = 0.15
+_CHANGE_ERROR = 0.2
 """The same, as a share of the change in log error from the pilot's size."""
 _LARGEST_CHANGE = 0.5
 """In log error. Larger changes come from leaving a peak, and the error beyond it does not depend on its height."""

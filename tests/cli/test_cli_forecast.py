@@ -94,6 +94,7 @@ def test_agreement_is_not_claimed_without_a_comparison(run, tmp_path):
     np.savez(tmp_path / "peak.npz", X=X[:, 1:], y=X.sum(1))
     printed = run(tmp_path / "peak.npz", "--ridge", 0)
     assert "Not checked" in printed and "agree" not in printed
+    assert "give the target exactly" in printed and "removes" not in printed
 
 
 def test_a_projection_to_half_the_columns_loses_half_the_signal(run, table):
