@@ -39,7 +39,9 @@ def save_plot(outlook: Outlook, path: Path) -> None:
             legend.remove()
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=5, frameon=False, fontsize="small")
     warning = "Warning: do not trust this forecast; see the report" * any(n.startswith("Warning") for n in result.notes)
-    title = "\n".join(filter(None, [f"Predicting {pilot.target:.60}", *textwrap.wrap(gain_in_words(outlook), 125), warning]))
+    title = "\n".join(
+        filter(None, [f"Predicting {pilot.target:.60}", *textwrap.wrap(gain_in_words(outlook), 125), warning])
+    )
     figure.suptitle(title, fontsize=9, parse_math=False)
     with replacing(path) as draft:
         figure.savefig(draft)

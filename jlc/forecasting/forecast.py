@@ -25,8 +25,8 @@ _THEORY_ERROR = 0.015
 """The relative error allowed for rows that are not Gaussian, however many there are."""
 _CHANGE_ERROR = 0.2
 """The same, as a share of the change in log error from the pilot's size."""
-_LARGEST_CHANGE = 0.5
-"""In log error. Larger changes come from leaving a peak, and the error beyond it does not depend on its height."""
+_LARGEST_CHANGE = 1 / 3
+"""In log error. Larger changes come mostly from leaving a peak, and the error beyond does not depend on its height."""
 
 
 class Forecast(Record):

@@ -90,8 +90,8 @@ def test_classes_get_an_accuracy(run, tmp_path):
 
 
 def test_agreement_is_not_claimed_without_a_comparison(run, tmp_path):
-    X = np.random.default_rng(0).normal(size=(20, 10))
-    np.savez(tmp_path / "peak.npz", X=X[:, 1:], y=X.sum(1))
+    X = np.random.default_rng(0).normal(size=(20, 9))
+    np.savez(tmp_path / "peak.npz", X=X, y=X.sum(1))
     printed = run(tmp_path / "peak.npz", "--ridge", 0)
     assert "Not checked" in printed and "agree" not in printed
     assert "give the target exactly" in printed and "removes" not in printed
