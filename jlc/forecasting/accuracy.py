@@ -51,13 +51,15 @@ def accuracies(fitted: Fitted, labels: np.ndarray, ridges: np.ndarray, sizes: np
     sources = _source_ridges(fitted, kappa)
     _, source_slopes, source_spreads = _slope_and_spread(fitted, sources, np.array(float(fitted.size)))
     factors = np.array([slopes / source_slopes, spreads / source_spreads])
+    # Factors of 1 come first, for the scores as they are.
+    factors = np.pad(factors, ((0, 0), (1, 0), (0, 0)), constant_values=1)
     scores_at = functools.lru_cache(1)(functools.partial(_split_scores, fitted, labels))
     weights = _row_weights(labels, fitted.sample.left_out)
 
     results = np.full((2, 3, len(sizes)), np.nan)
     points = np.flatnonzero((1 - slopes[0]) ** 2 + spreads[0] ** 2 < _LARGEST_ERROR * (1 + 1 / sizes))
     for point in points[sources[points].argsort()]:
-        hits = scores_at(sources[point]).hits(*np.pad(factors[..., point], ((0, 0), (1, 0)), constant_values=1))
+        hits = scores_at(float(sources[point])).hits(*factors[..., point])
         # The arcsine gives a binomial rate a constant variance.
         angles = np.arcsin(np.sqrt(np.clip(hits @ weights, 0, 1)))
         start, estimate, draws = angles[0], angles[1], angles[2:]

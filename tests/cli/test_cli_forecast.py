@@ -97,6 +97,14 @@ def test_agreement_is_not_claimed_without_a_comparison(run, tmp_path):
     assert "give the target exactly" in printed and "removes" not in printed
 
 
+def test_flags_settle_how_the_table_is_read(run, tmp_path):
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    cells = np.column_stack([np.arange(40), X, np.where(np.arange(40) < 3, -999, X[:, 0] + X[:, 1] ** 2)])
+    np.savetxt(file := tmp_path / "bare.csv", cells, delimiter=",", fmt="%.6g")
+    result = json.loads(run(file, "--no-header", "--target", 4, "--keep", 1, "--missing", -999, "--json"))
+    assert (result["rows"], result["columns"]) == (37, 3)
+
+
 def test_a_projection_to_half_the_columns_loses_half_the_signal(run, table):
     result = json.loads(run(table, "--target", TARGET, "--width", 20, "--ridge", 1, "--standardize", "--json"))
     assert result["test_error"][-1] == pytest.approx(16 + 20, rel=0.06)
