@@ -53,24 +53,3 @@ class Kernel:
         signal = of_layers * (self.power @ missed) + self.power @ missed**2 / mu
         excess = (signal + load * zeta * NOISE) / (1 + load * (1 - zeta))
         return excess, excess + prior * RIDGE * zeta / (1 - zeta)
-
-
-def refit(problem: list[np.ndarray], ridge: float, sizes: np.ndarray, *, gibbs: bool) -> np.ndarray:
-    """The excess error, or the Gibbs error, from a new fit at each size through the smaller Gram matrix."""
-    inputs, mixing, target, labels = problem
-    features, prior, errors = inputs @ mixing, np.sum(mixing**2), []
-    outputs = mixing.T if gibbs else mixing.T[:, :0]
-    projected = features @ outputs
-    for p in sizes:
-        rows, wanted = features[:p], labels[:p]
-        if ridge == 0 and p >= len(mixing):
-            readout, spread = np.linalg.lstsq(rows, wanted)[0], 0.0
-        elif p <= rows.shape[1]:
-            solved = np.linalg.solve(rows @ rows.T + ridge * np.eye(p), np.column_stack([wanted, projected[:p]]))
-            readout, spread = solved[:, 0] @ rows, prior - np.sum(projected[:p] * solved[:, 1:])
-        else:
-            gram = rows.T @ rows + ridge * np.eye(rows.shape[1])
-            solved = np.linalg.solve(gram, np.column_stack([wanted @ rows, outputs]))
-            readout, spread = solved[:, 0], ridge * np.sum(outputs * solved[:, 1:])
-        errors.append(np.sum((mixing @ readout - target) ** 2) + gibbs * spread)
-    return np.array(errors)

@@ -15,10 +15,10 @@ from jax.custom_batching import sequential_vmap
 from jlc.numerics.arrays import matmul
 
 
-def _unbatched_on_cpu(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+def _unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     @jax.custom_jvp
-    def wrapped(matrix: Array) -> Any:
-        return jax.lax.platform_dependent(matrix, cpu=sequential_vmap(function), default=function)
+    def wrapped(*matrices: Array) -> Any:
+        return jax.lax.platform_dependent(*matrices, cpu=sequential_vmap(function), default=function)
 
     wrapped.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
     return wrapped
@@ -28,14 +28,16 @@ def _cholesky(matrix: Array) -> Array:
     return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
 
 
-def _invert_cholesky(matrix: Array) -> Array:
-    return jax.lax.linalg.triangular_solve(_cholesky(matrix), jnp.eye(len(matrix)), left_side=True, lower=True)
+def _solve_lower(triangle: Array, right: Array) -> Array:
+    return jax.lax.linalg.triangular_solve(triangle, right, left_side=True, lower=True)
 
 
 cholesky = _unbatched_on_cpu(_cholesky)
+solve_lower = _unbatched_on_cpu(_solve_lower)
+thin_qr = _unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.qr(matrix)))
 triangular_factor = _unbatched_on_cpu(lambda matrix: jnp.linalg.qr(matrix, mode="r"))
 thin_svd = _unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)))
-_inverse_cholesky = _unbatched_on_cpu(_invert_cholesky)
+_inverse_cholesky = _unbatched_on_cpu(lambda matrix: _solve_lower(_cholesky(matrix), jnp.eye(len(matrix))))
 
 
 @jax.custom_jvp

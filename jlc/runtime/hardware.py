@@ -1,7 +1,6 @@
 """What the machine offers: cores, threads and memory."""
 
 import itertools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import psutil
 
 from jlc.numerics.arrays import precision
 
@@ -22,7 +22,7 @@ def in_parallel(function: Callable[[Any], Any], jobs: Iterable[Any], workers: in
     """The results in order, computed by threads with only a few in flight.
 
     XLA runs one small program on one core, but programs from different threads side by side.
-    Compile the program first, or each thread would.
+    joblib's threads would do, but it polls for results, which adds 10 ms or more to every call.
     """
     if workers == 1:
         yield from map(function, jobs)
@@ -70,17 +70,20 @@ def _thread_pools() -> Any:
 
 def cpu_cores() -> int:
     """How many programs to run side by side: one on an accelerator."""
-    if jax.default_backend() != "cpu":
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _usable_cores() if jax.default_backend() == "cpu" else 1
+
+
+@cache
+def _usable_cores() -> int:
+    # Slow to import, and only parallel work needs it.
+    import joblib
+
+    return joblib.cpu_count()
 
 
 def host_memory() -> float:
-    """Bytes of main memory, within a container's limit. Infinite where the system does not say."""
-    try:
-        total = float(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    except (AttributeError, ValueError, OSError):
-        return float("inf")
+    """Bytes of main memory, within a container's limit, which psutil does not report."""
+    total = float(psutil.virtual_memory().total)
     try:
         return min(total, float(Path("/sys/fs/cgroup/memory.max").read_text()))
     except (OSError, ValueError):

@@ -7,6 +7,7 @@ sizes are padded with zero variances to one shape, so that they share compiled c
 from typing import NamedTuple
 
 from jlc.numerics.arrays import Numbers
+from jlc.simulation.scale_prior import ScalePrior
 
 
 class Setup(NamedTuple):
@@ -23,8 +24,8 @@ class Setup(NamedTuple):
     ridge: Numbers
     prior_variance: Numbers
     valid: Numbers
-    scale_prior: Numbers
-    """For learned features, a `ScalePrior`. Otherwise `None`."""
+    scale_prior: ScalePrior | None
+    """For learned features."""
 
 
 class Layout(NamedTuple):
@@ -33,12 +34,12 @@ class Layout(NamedTuple):
     rows: int
     """The largest sample count."""
     rank: int
-    """The largest rank of the features."""
+    """The largest rank of the features, or `rows` if that is less."""
     full_rank: bool
     """Whether the features span all of the input in every setup."""
     rows_added: int
     rows_removed: int | None
-    """The most rows that any setup adds or removes. `None` if no count reaches a turning point."""
+    """Bounds on the rows that any setup adds or removes. `None` if no count reaches a turning point."""
     depths: tuple[int, ...]
     random_teacher: bool
     tempered: bool

@@ -1,6 +1,7 @@
 """From a broadcast task, model and sample counts to batches of padded setups."""
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -12,24 +13,19 @@ from jlc.problem.models import LearnedFeatures, Model, problem_shape
 from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
 from jlc.runtime.hardware import device_memory, require_memory
+from jlc.simulation.cholesky_fits import largest_condition
 from jlc.simulation.experiment import Layout, Setup
+from jlc.simulation.fitting import methods
+from jlc.simulation.jobs import Experiment
 from jlc.simulation.listing import list_teacher, list_variances
-from jlc.simulation.prefixes import largest_condition
+from jlc.simulation.reduction import BLOCK, is_reducible
 from jlc.simulation.scale_prior import scale_prior
 
 
-class Group(NamedTuple):
-    """Setups that one kernel runs."""
-
-    setups: Setup
-    layout: Layout
-    trial_bytes: int
-
-
 class Plan(NamedTuple):
-    """The groups, and where each requested point lies among their flattened results."""
+    """The setups that share each kernel, and where each requested point lies among their flattened results."""
 
-    groups: list[Group]
+    groups: list[Experiment]
     positions: np.ndarray
 
 
@@ -51,7 +47,10 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
     if points.size == 0:
         return Plan([], points)
     points = points.transpose(np.argsort([size == 1 for size in grid], kind="stable")).reshape(math.prod(grid), -1)
-    curves = np.broadcast_to(n_samples, shape).ravel()[points]
+    # The first count is repeated up to one of a few lengths, so that curves of other lengths share compiled code.
+    length = points.shape[1]
+    columns = np.arange(8 if length <= 8 else 32 * math.ceil(length / 32))
+    curves = np.broadcast_to(n_samples, shape).ravel()[points[:, np.where(columns < length, columns, 0)]]
 
     def flat(value: Numbers, core: int = 0) -> Numbers:
         trailing = np.shape(value)[np.ndim(value) - core :]
@@ -63,8 +62,8 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
         sizes.append(counts(f"width of layer {number}", layer.width))
         depths.append(counts(f"depth of layer {number}", layer.depth, least=0))
     drawn = [0] if learned else [index for index, depth in enumerate(depths) if depth.any()]
-    trial_bytes = _trial_bytes(curves, [int(sizes[i].max()) for i in drawn], [int(depths[i].max()) for i in drawn])
-    require_memory(trial_bytes, device_memory(), "one trial", "use smaller sizes in the same ratios, or predict")
+    needed = _trial_bytes(curves, [int(sizes[i].max()) for i in drawn], [int(depths[i].max()) for i in drawn])
+    require_memory(needed, device_memory(), "one trial", "use smaller sizes in the same ratios, or predict")
 
     sides = []
     for index, spectrum in enumerate([task.spectrum, *(layer.spectrum for layer in model.layers)]):
@@ -83,19 +82,30 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
         chosen = [side for side, kept in zip(sides, present, strict=True) if kept]
         own = jax.tree.map(lambda leaf, rows=rows: leaf[rows], (curves, chosen, teacher, scalars))
         setups, layout = _setups(*own, learned=learned, random_teacher=task.teacher is None)
-        groups.append(Group(setups, layout, trial_bytes))
-    return Plan(groups, np.argsort(points[np.concatenate(members)].ravel()).reshape(shape))
+        wanted = setups.valid[:, None] & (columns < length)
+        groups.append(Experiment(methods(layout), setups, wanted, layout, needed))
+    setup, column = np.divmod(np.argsort(points[np.concatenate(members)].ravel()), length)
+    return Plan(groups, (setup * columns.size + column).reshape(shape))
 
 
 def _trial_bytes(curves: np.ndarray, sizes: list[int], depths: list[int]) -> int:
-    rows, dim, rank = int(curves.max()), sizes[0], min(sizes)
-    weights = max(
-        (n * max(before, n if m > 1 else 0, dim) for before, n, m in zip([dim, *sizes], sizes, depths, strict=False))
-    )
-    entries = (
-        3 * weights + rows * (4 * dim + 3 * rank) + 4 * rank * dim + 4 * dim**2 + 3 * curves.shape[1] * (rows + dim)
-    )
+    """An estimate, from the input's size and then each drawn layer's."""
+    rows, dim, *widths = int(curves.max()), *sizes
+    span = widths[0] if widths else rows
+    entries = 8 * dim
+    if is_reducible(dim, span):
+        entries, dim = entries + 3 * BLOCK * (rows + span), 3 * span + 1
+        widths = widths or [dim]
+    squares = [n * n for n, depth in zip(widths, depths[1:], strict=False) if depth > 1]
+    entries += 3 * max([0, *squares, *(n * max(before, dim) for before, n in pairwise([dim, *widths]))])
+    rank = min([rows, dim, *widths])
+    entries += rows * (4 * dim + 3 * rank) + 8 * rank * dim + 3 * curves.shape[1] * (rows + dim)
     return entries * precision().bits // 8
+
+
+def _rounded_up(count: int, bound: int) -> int:
+    """To a whole quarter of its bound, so that other sample counts share compiled code."""
+    return count and math.ceil(math.ceil(4 * count / bound) * bound / 4)
 
 
 def _setups(
@@ -122,7 +132,7 @@ def _setups(
     scales, ranks = [], []
     for side in sides:
         xp = namespace(side.variances)
-        # Traced eigenvalues are planned for as if none were zero. If one is, the SVD takes over.
+        # Traced eigenvalues are planned for as if none were zero. If one is, QR factors take over.
         ranks.append((side.variances > 0).sum(1) if xp is np else side.size)
         order = xp.argsort(-side.variances, axis=1, stable=True)[:, : ranks[-1].max()]
         variances = xp.take_along_axis(side.variances, order, axis=1)
@@ -137,16 +147,16 @@ def _setups(
         variance = np.prod([side.variances.sum(1) ** side.depth for side in sides], axis=0)
         stable = 4 * variance * curves.max(1) < ridge * largest_condition()
         turning_point = np.where(stable, curves.max(1) + 1, rank)
-    added = curves < turning_point[:, None]
+    rows, added = int(curves.max()), curves < turning_point[:, None]
     removed = (curves.max(1, keepdims=True) - curves)[~added]
 
     depths = np.array([side.depth for side in sides[1:]], np.int32).reshape(-1, len(curves)).T
     layout = Layout(
-        rows=int(curves.max()),
-        rank=int(rank.max()),
+        rows=rows,
+        rank=min(rows, int(rank.max())),
         full_rank=bool((rank == ranks[0]).all()),
-        rows_added=int(curves[added].max(initial=0)),
-        rows_removed=int(removed.max()) if removed.size else None,
+        rows_added=_rounded_up(int(curves[added].max(initial=0)), min(rows, int(turning_point.max()) - 1)),
+        rows_removed=_rounded_up(int(removed.max()), rows - int(turning_point.min())) if removed.size else None,
         depths=tuple(depths.max(0).tolist()),
         random_teacher=random_teacher,
         tempered=priors is not None and not (is_concrete(ridge) and (ridge == 0).all()),

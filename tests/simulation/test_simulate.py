@@ -1,6 +1,7 @@
 """The simulator, against direct fits and exact means."""
 
 import warnings
+from functools import partial
 
 import jax
 import mpmath as mp
@@ -11,9 +12,15 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
 from sklearn.linear_model import Ridge
 
 import jlc
+from jlc.runtime.compiling import run
 from jlc.runtime.hardware import in_parallel
+from jlc.simulation.cholesky_fits import fit_by_cholesky
 from jlc.simulation.drawing import draw
+from jlc.simulation.fitting import measure
+from jlc.simulation.jobs import run_jobs
 from jlc.simulation.planning import plan
+from jlc.simulation.qr_fits import fit_by_qr
+from jlc.simulation.regression import Regression
 from jlc.simulation.trials import run_trials
 
 KEY = jax.random.key(0)
@@ -23,9 +30,8 @@ def first_trial(task, model, sizes):
     """The features, labels, mixing matrix and target that `simulate` draws first."""
     group = plan(task, model, sizes).groups[0]
     setup = jax.tree.map(lambda leaf: leaf[0], group.setups)
-    inputs, mixing, target, labels, _ = (
-        np.array(x, float) for x in draw(jax.random.fold_in(KEY, 0), setup, group.layout)
-    )
+    problem, target = run(draw, jax.random.fold_in(KEY, 0), setup, layout=group.layout)
+    inputs, labels, mixing, target = (np.array(x, float) for x in (*problem[:2], problem.mixing_matrix(), target))
     return inputs @ mixing, labels, mixing, target
 
 
@@ -54,6 +60,70 @@ def test_same_fit_as_an_svd_and_as_scikit_learn(widths, rank):
         assert_allclose(errors(result), expected, rtol=1e-8, atol=1e-14)
     fits = [Ridge(1e-3, fit_intercept=False, solver="svd").fit(features[:p], labels[:p]).coef_ for p in sizes]
     assert_allclose(result.excess_error, np.sum((fits @ rest[0].T - rest[1]) ** 2, axis=1), rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("variances", "width"),
+    [
+        pytest.param(np.arange(1.0, 1201) ** -2, None, id="linear"),
+        pytest.param(np.where(np.arange(1200) < 63, 1, 1e-30), None, id="a tail of rank 3", marks=pytest.mark.slow),
+        pytest.param(np.arange(1.0, 1201) ** -2, 12, id="a narrow layer", marks=pytest.mark.slow),
+        pytest.param(np.arange(1.0, 1601) ** -2, 260, id="a wide layer", marks=pytest.mark.slow),
+    ],
+)
+def test_many_modes_give_the_fit_to_the_whole_matrices(variances, width):
+    dim, sizes, keys = variances.size, [3, 30, 20], jax.random.split(jax.random.fold_in(KEY, 0), 3)
+    table = run(jax.random.normal, keys[0], shape=(30, dim + 1), dtype=np.float32)
+    weights = width and run(jax.random.normal, keys[2], shape=(dim, width), dtype=np.float32)
+    inputs, target = np.array(table[:, :-1], float), np.sqrt(variances)
+    mixing = np.diag(target) if width is None else target[:, None] * np.array(weights, float) / width**0.5
+    features, labels = inputs @ mixing, inputs @ target + 0.5 * np.array(table[:, -1], float)
+    model = jlc.RandomFeatures([width] if width else [], 1e-4)
+    result = jlc.simulate(KEY, jlc.Task.from_kernel(variances, variances, 0.25), model, sizes, trials=1)
+    expected = [svd_fit(features[:p], labels[:p], mixing, target, 1e-4) for p in sizes]
+    assert_allclose(errors(result), expected, rtol=1e-8)
+
+
+@pytest.mark.slow
+def test_many_modes_take_less_memory_than_their_inputs():
+    (group,), _ = plan(jlc.Task(200_000, jlc.PowerLaw(1.5)), jlc.Linear(1e-3), 50)
+    jobs = KEY, np.zeros(1, np.int32), group.setups, group.wanted
+    kernel = jax.jit(partial(run_jobs, **group.static(0, 1))).lower(*jobs).compile()
+    assert kernel.memory_analysis().temp_size_in_bytes < 8 * 200_000 * 50
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ridge", [0, 0.1])
+@pytest.mark.parametrize("method", ["cholesky", "qr"])
+def test_given_features_measured_on_given_rows(method, ridge):
+    rng, sizes = np.random.default_rng(0), np.array([1, 5, 9, 10, 11, 25, 60, 90])
+    features, labels, test, target = (rng.normal(size=shape) for shape in ((90, 10), 90, (7, 10), 7))
+    (group,), _ = plan(jlc.Task(10), jlc.Linear(np.array([[ridge], [0]])), sizes)
+    setup, layout = jax.tree.map(lambda leaf: leaf[0], group.setups), group.layout
+    problem = Regression(features, labels, np.ones(10), np.array(10), test)
+    if method == "qr":
+        fits = run(fit_by_qr, problem, setup.ridge, sizes, sizes > 0, layout=layout)
+    else:
+        fits = run(fit_by_cholesky, problem, setup, layout=layout)
+    values, ok = run(measure, problem, target, fits, setup)
+    expected = [svd_fit(features[:p], labels[:p], test, target, ridge) for p in sizes]
+    assert ok.all()
+    assert_allclose(values.T, expected, rtol=1e-8, atol=1e-14)
+
+
+@pytest.mark.slow
+def test_qr_fits_have_their_one_sided_slope_at_ridge_0():
+    rng, sizes = np.random.default_rng(0), np.array([4, 15, 20])
+    features, labels, target = (rng.normal(size=shape) for shape in ((20, 10), 20, 10))
+    problem = Regression(features, labels, np.ones(10), np.array(10))
+    layout = plan(jlc.Task(10), jlc.Linear(), sizes).groups[0].layout
+
+    def gibbs(ridge):
+        fits = fit_by_qr(problem, ridge, sizes, sizes > 0, layout)
+        return (((fits.weights - target) ** 2).sum(1) + fits.spread).sum()
+
+    expected = [sum(svd_fit(features[:p], labels[:p], np.eye(10), target, h)[1] for p in sizes) for h in (-1e-5, 1e-5)]
+    assert_allclose(jax.jit(jax.grad(gibbs))(0.0), np.diff(expected)[0] / 2e-5, rtol=1e-6)
 
 
 def test_means_agree_with_finite_size_on_a_grid():
@@ -95,13 +165,13 @@ def test_blas_gets_its_threads_back():
         assert threadpoolctl.threadpool_info() == before
 
 
+@pytest.mark.slow
 def test_batch_size_and_tracing_do_not_change_the_result():
     problem = jlc.Task(12, noise_variance=0.25), jlc.Linear(0.1), [5, 30]
     expected = errors(run_trials(KEY, *problem, 23, batch=1))
     assert_allclose(errors(run_trials(KEY, *problem, 23, batch=7)), expected, rtol=1e-12)
-    traced = jax.jit(jax.vmap(lambda key: jlc.simulate(key, *problem, trials=23)))(
-        jax.vmap(jax.random.key)(np.arange(2))
-    )
+    # Compiled with the same options: unoptimised code rounds the float32 variates differently.
+    traced = run(jax.vmap(lambda key: jlc.simulate(key, *problem, trials=23)), jax.vmap(jax.random.key)(np.arange(2)))
     assert_allclose(errors(traced)[:, 0], expected, rtol=1e-12)
 
 
@@ -116,7 +186,31 @@ def test_derivatives_in_noise_ridge_and_prior(kind):
     point, both = np.array([0.25, 0.1, 2]), jax.jit(jax.value_and_grad(error))
     differences = [(both(point + h)[0] - both(point - h)[0]) / 2e-6 for h in 1e-6 * np.eye(3)]
     assert_allclose(both(point)[1], differences, rtol=1e-6)
-    assert np.isnan(both(-point)[0])
+    assert np.isnan(both(-point)[0]) and np.isnan(both(-point)[1]).all()
+
+
+@pytest.mark.slow
+def test_no_derivative_at_zero_noise():
+    def error(noise, prior):
+        return jlc.simulate(KEY, jlc.Task(8, noise_variance=noise), jlc.Linear(0, prior), 4, trials=1).gibbs_error
+
+    # Half of a prior of unit variance is left, whatever the samples are.
+    for jacobian in jax.jacrev, jax.jacfwd:
+        in_noise, in_prior = jax.jit(jacobian(error, (0, 1)))(np.array([0, 0.25]), 1.0)
+        assert_array_equal(np.isnan(in_noise), [[True, False], [False, False]])
+        assert_allclose(in_prior, 0.5)
+
+
+def test_new_numbers_trials_and_lengths_do_not_compile(compilations):
+    def simulate(noise, ridge, trials, sizes):
+        jlc.simulate(KEY, jlc.Task(11, noise_variance=noise), jlc.Linear(ridge), sizes, trials=trials)
+
+    simulate(0.25, 0.1, 1000, np.arange(1, 31))
+    before = len(compilations)
+    assert before > 0
+    simulate(0, 3, 1, np.arange(2, 31, 2))
+    simulate(0.5, np.c_[[0.1, 0.2, 0.3]], 77, np.arange(10, 31))
+    assert len(compilations) == before
 
 
 @pytest.mark.parametrize("tempered", [False, True])
@@ -165,6 +259,7 @@ def test_three_learned_layers_against_sampling_every_weight():
     assert_allclose(errors(result), expected, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_ill_conditioning_is_handled_or_reported():
     task, sizes = jlc.Task(40, jlc.Empirical(np.geomspace(1, 1e-16, 40)), noise_variance=0.01), np.array([3, 20, 38])
     features, labels, *rest = first_trial(task, jlc.Linear(), sizes)
@@ -176,6 +271,7 @@ def test_ill_conditioning_is_handled_or_reported():
     assert_allclose(result.excess_error, [*expected[:2], np.nan], rtol=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "model"),
     [

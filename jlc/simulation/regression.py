@@ -1,0 +1,73 @@
+"""A Bayesian linear regression on given rows, and its fits. Nothing here knows where the rows came from."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jlc.numerics.arrays import matmul
+
+
+class Regression(NamedTuple):
+    """Labels ≈ inputs·w, for weights w = mixing·v and a readout v with a standard normal prior."""
+
+    inputs: Array
+    labels: Array
+    mixing: Array
+    """A matrix whose first `rank` rows span the others, or its diagonal, with any zeros last."""
+    rank: Array
+    test: Array | None = None
+    """Rows on which predictions are measured, so that a mean square is ‖test·w‖². `None` is the identity."""
+    hidden_variance: Array | float = 0.0
+    """The prior variance of a prediction along directions that `mixing` omits, since no input reaches them."""
+
+    def features(self, rows: Array) -> Array:
+        """rows·mixing"""
+        return rows * self.mixing if self.mixing.ndim == 1 else matmul(rows, self.mixing)
+
+    def weights(self, readouts: Array) -> Array:
+        """mixing·v, for each row v."""
+        return readouts * self.mixing if self.mixing.ndim == 1 else matmul(readouts, self.mixing.T)
+
+    def predictions(self, weights: Array) -> Array:
+        """test·w, for each row w."""
+        return weights if self.test is None else matmul(weights, self.test.T)
+
+    def mean_squares(self, weights: Array) -> Array:
+        """‖test·w‖², for each row w."""
+        return squared_norms(self.predictions(weights))
+
+    def prior_variance(self) -> Array:
+        """The variance of a prediction before any data."""
+        outputs = self.mixing if self.test is None else self.features(self.test)
+        return squared_norms(outputs).sum() + self.hidden_variance
+
+    def mixing_matrix(self) -> Array:
+        return jnp.diag(self.mixing) if self.mixing.ndim == 1 else self.mixing
+
+    def leading_rows(self, count: int) -> tuple[Array, Array]:
+        """The first `count` rows of `mixing` with zeros past its rank, and which are not zeros."""
+        used = jnp.arange(count) < self.rank
+        rows = jnp.eye(count, len(self.mixing)) * self.mixing if self.mixing.ndim == 1 else self.mixing[:count]
+        return rows * used[:, None], used
+
+
+class Fits(NamedTuple):
+    """Ridge fits to prefixes of the rows, with one entry for each sample count."""
+
+    weights: Array
+    spread: Array
+    """The posterior variance of a prediction, for a prior variance of 1."""
+    norms: Array
+    """‖v‖², at ridge 0 and below the rank. Elsewhere just some positive number."""
+    accurate: Array
+
+
+def squared_norms(rows: Array) -> Array:
+    """Over the last axis. On a CPU, XLA runs this product much faster than a sum."""
+    return matmul(rows**2, jnp.ones(rows.shape[-1]))
+
+
+def prefixes(counts: Array, length: int) -> Array:
+    """For each count, a row of that many ones and then zeros."""
+    return (jnp.arange(length) < counts[..., None]).astype(float)
