@@ -1,5 +1,6 @@
 """The simulator, against direct fits and exact means."""
 
+import os
 import warnings
 from functools import partial
 
@@ -24,6 +25,14 @@ from jlc.simulation.regression import Regression
 from jlc.simulation.trials import run_trials
 
 KEY = jax.random.key(0)
+
+
+@pytest.fixture(autouse=True)
+def _optimised(monkeypatch):
+    """Have `run` compile as it does for users. Unoptimised programs differ in how they round the float32 variates."""
+    # XLA reads its flags once, and other tests are to keep them.
+    jax.devices()
+    monkeypatch.setenv("XLA_FLAGS", os.environ["XLA_FLAGS"].replace("--xla_backend_optimization_level=0", ""))
 
 
 def first_trial(task, model, sizes):
@@ -170,7 +179,6 @@ def test_batch_size_and_tracing_do_not_change_the_result():
     problem = jlc.Task(12, noise_variance=0.25), jlc.Linear(0.1), [5, 30]
     expected = errors(run_trials(KEY, *problem, 23, batch=1))
     assert_allclose(errors(run_trials(KEY, *problem, 23, batch=7)), expected, rtol=1e-12)
-    # Compiled with the same options: unoptimised code rounds the float32 variates differently.
     traced = run(jax.vmap(lambda key: jlc.simulate(key, *problem, trials=23)), jax.vmap(jax.random.key)(np.arange(2)))
     assert_allclose(errors(traced)[:, 0], expected, rtol=1e-12)
 
