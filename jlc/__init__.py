@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from jlc.forecasting.measurement import measure
     from jlc.forecasting.pilot import Pilot
     from jlc.problem.models import Layer, LearnedFeatures, Linear, Model, RandomFeatures
+    from jlc.problem.shifts import Shift
     from jlc.problem.spectra import Empirical, Isotropic, PowerLaw, Spectrum
     from jlc.problem.tasks import Task
     from jlc.search.optimization import Optimum, optimize
@@ -37,6 +38,7 @@ __all__ = [
     "PowerLaw",
     "Prediction",
     "RandomFeatures",
+    "Shift",
     "Simulation",
     "Spectrum",
     "Status",
@@ -62,6 +64,7 @@ _MODULES = {
     "forecasting.pilot": ["Pilot"],
     "plot": ["plot"],
     "problem.models": ["Layer", "LearnedFeatures", "Linear", "Model", "RandomFeatures"],
+    "problem.shifts": ["Shift"],
     "problem.spectra": ["Empirical", "Isotropic", "PowerLaw", "Spectrum"],
     "problem.tasks": ["Task"],
     "search.optimization": ["Optimum", "optimize"],

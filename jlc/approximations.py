@@ -15,7 +15,7 @@ from jlc.numerics.arrays import Numbers, divide, is_concrete, precision
 from jlc.numerics.marks import mark
 from jlc.numerics.pareto import Pareto, ParetoTable
 from jlc.numerics.records import Record
-from jlc.problem.checks import count
+from jlc.problem.checks import POSITIVE, count
 from jlc.problem.models import Layer, LearnedFeatures, Model, RandomFeatures
 from jlc.problem.spectra import Isotropic, PowerLaw, Spectrum
 from jlc.problem.tasks import Task
@@ -44,7 +44,7 @@ def large_width(task: Task, model: Model, n_samples: Any, order: int = 1) -> Ser
     >>> large_width(Task(dim=100), jlc.RandomFeatures([1000]), 50).excess_error.round(6).item()
     0.525
     """
-    system, order, scope = assemble(task, model, n_samples), count("order", order, least=0), _Scope("large_width")
+    (system, scope), order = _problem("large_width", task, model, n_samples), count("order", order, least=0)
     p, spectra = system.n_samples, [task.spectrum, *(layer.spectrum for layer in model.layers)]
     scope.require(model.ridge == 0, "ridge 0", model.ridge)
     if system.learned:
@@ -85,7 +85,7 @@ def power_law(task: Task, model: Model, n_samples: Any) -> Array:
 
     Layers are isotropic, or such power laws. The formula interpolates between limits, so it is not exact.
     """
-    system, scope = assemble(task, model, n_samples), _Scope("power_law")
+    system, scope = _problem("power_law", task, model, n_samples)
     spectra = [layer.spectrum for layer in model.layers]
     scope.require(model.ridge == 0, "ridge 0", model.ridge)
     scope.require(not system.learned, "fixed features", LearnedFeatures.__name__)
@@ -148,6 +148,13 @@ class _Scope:
         return mark(*jnp.broadcast_arrays(value, self.holds), jnp.nan)
 
 
+def _problem(name: str, task: Task, model: Model, n_samples: Any) -> tuple[System, _Scope]:
+    system, scope = assemble(task, model, n_samples), _Scope(name)
+    scope.require(system.shift is None, "the training distribution for its test", "a Shift")
+    scope.require(POSITIVE.holds(system.n_samples), "a positive and finite n_samples", system.n_samples)
+    return system, scope
+
+
 def _evaluate(formula: Callable[[System], Array], system: System) -> Array:
     """A formula for one point, at every point. Traced bad input gives NaN."""
     return jnp.asarray(over_points(_checked, system, formula=formula))
@@ -199,7 +206,7 @@ def _power_law(system: System) -> Array:
 
 
 def _isotropic_problem(name: str, task: Task, model: Model, n_samples: Any) -> tuple[System, _Scope]:
-    system, scope = assemble(task, model, n_samples), _Scope(name)
+    system, scope = _problem(name, task, model, n_samples)
     scope.require(isinstance(model, RandomFeatures), "RandomFeatures", type(model).__name__)
     scope.require(len(model.layers) > 0, "a hidden layer", "none")
     scope.require_kind([task.spectrum, *(layer.spectrum for layer in model.layers)], Isotropic, "Isotropic spectra")

@@ -45,6 +45,11 @@ def _aligned_eigh_jvp(
     return (values, vectors), (jnp.diagonal(change), matmul(vectors, mixing))
 
 
+def has_repeats(matrix: Array) -> Array:
+    """Whether two eigenvalues are too close for `aligned_eigh` to tell apart."""
+    return _clusters(jnp.linalg.eigvalsh(jax.lax.stop_gradient(matrix)))[-1] < len(matrix) - 1
+
+
 def _clusters(values: Array) -> Array:
     """Number the runs of eigenvalues that are too close for a divided difference."""
     return jnp.cumsum(jnp.diff(values, prepend=values[0]) > _resolution(values))

@@ -11,7 +11,7 @@ from jax import Array
 
 from jlc.numerics.arrays import Numbers, divide, dot, is_concrete, namespace, padded_size, precision
 from jlc.numerics.measures import Estimate, Measure, Require, Usage
-from jlc.numerics.records import pytree
+from jlc.numerics.records import broadcast, pytree
 from jlc.numerics.spread import Spread, Sums
 from jlc.numerics.tables import Samples, Table, fit_cells
 
@@ -84,6 +84,18 @@ class Nodes(Spread):
         xp, extra = namespace(self), (0, size - self.nodes.size)
         weights, tilted = xp.pad(self.weights, extra), xp.pad(self.tilted, extra)
         return Nodes(xp.pad(self.nodes, extra, mode="edge"), weights, tilted, self.origin)
+
+
+@pytree
+class NodesAtEachPoint(Nodes):
+    """Lists that differ from point to point."""
+
+    nodes: Numbers = broadcast(1)
+    weights: Numbers = broadcast(1)
+    tilted: Numbers = broadcast(1)
+
+    def tabulated(self) -> Measure:
+        return self
 
 
 @lru_cache(maxsize=64)

@@ -1,6 +1,7 @@
 """Pytrees: the base of the public ones, and which of their leaves broadcast."""
 
 import dataclasses
+import enum
 from functools import cache
 from types import MethodType
 from typing import Any, TypeVar, dataclass_transform
@@ -8,6 +9,8 @@ from typing import Any, TypeVar, dataclass_transform
 import equinox as eqx
 import jax
 import numpy as np
+
+from jlc.numerics.printing import describe
 
 T = TypeVar("T")
 
@@ -23,7 +26,12 @@ class Record(eqx.Module):
     """A module that prints its numbers, where Equinox would print only their shapes."""
 
     def __repr__(self) -> str:
-        return eqx.tree_pformat(self, short_arrays=False)
+        return describe(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks the fields that were added since."""
+        fields = dataclasses.fields(self)
+        vars(self).update({f.name: f.default for f in fields if f.default is not dataclasses.MISSING} | state)
 
     def __getattribute__(self, name: str) -> Any:
         # Equinox makes a pytree of each method that is looked up, which a private one has no use for.
@@ -39,6 +47,11 @@ class Record(eqx.Module):
 def broadcast(core_ndim: int = 0, **options: Any) -> Any:
     """A field that can differ from point to point, along all but its last `core_ndim` axes."""
     return dataclasses.field(metadata={"core_ndim": core_ndim}, **options)
+
+
+def coded(names: type[enum.IntEnum]) -> Any:
+    """A field that holds values of an enum, and is printed by their names."""
+    return dataclasses.field(metadata={"names": names})
 
 
 def stacked() -> Any:

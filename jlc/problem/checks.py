@@ -20,6 +20,9 @@ class Rule(NamedTuple):
 
 POSITIVE = Rule("positive and finite", lambda x: (x > 0) & (x < np.inf))
 NON_NEGATIVE = Rule("zero or positive, and finite", lambda x: (x >= 0) & (x < np.inf))
+WIDTH = Rule("positive", lambda x: x > 0)
+SAMPLES = Rule("zero or positive", lambda x: x >= 0)
+"""These two may be infinite."""
 FINITE = Rule("finite", lambda x: abs(x) < np.inf)
 
 
@@ -29,16 +32,23 @@ def numbers(name: str, value: Any, rule: Rule) -> Numbers:
         return jnp.asarray(value, dtype=float)
     try:
         array = np.asarray(value)
+        if array.dtype.kind == "c" and not array.imag.any():
+            array = array.real
         if value is None or array.dtype.kind in "USbcMm":
             raise TypeError
         array = array.astype(np.float64)
     except (TypeError, ValueError):
-        raise TypeError(f"{name} must be a real number or an array of them, got {value!r:.80}") from None
+        remedy = (
+            ": for a symmetric matrix use eigvalsh" if getattr(getattr(value, "dtype", None), "kind", "") == "c" else ""
+        )
+        raise TypeError(f"{name} must be a real number or an array of them, got {value!r:.80}{remedy}") from None
     allowed = rule.holds(array)
     if not allowed.all():
         index = tuple(int(i) for i in np.argwhere(~allowed)[0])
         entry = f" at {name}[{', '.join(map(str, index))}]" if index else ""
-        raise ValueError(f"{name} must be {rule.wording}, got {array[index]:g}{entry}")
+        rounding = index and rule is NON_NEGATIVE and 0 < -array.min() < 1e-4 * array.max()
+        remedy = f": if that is rounding, pass numpy.maximum({name}, 0)" if rounding else ""
+        raise ValueError(f"{name} must be {rule.wording}, got {array[index]:g}{entry}{remedy}")
     return array
 
 

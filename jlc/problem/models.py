@@ -7,7 +7,7 @@ import numpy as np
 
 from jlc.numerics.arrays import Numbers, is_concrete
 from jlc.numerics.records import Record, broadcast, broadcasting
-from jlc.problem.checks import NON_NEGATIVE, POSITIVE, common_shape, instance, numbers
+from jlc.problem.checks import NON_NEGATIVE, POSITIVE, WIDTH, common_shape, instance, numbers
 from jlc.problem.spectra import Isotropic, Spectrum
 from jlc.problem.tasks import Task
 
@@ -15,7 +15,7 @@ from jlc.problem.tasks import Task
 class Layer(Record):
     """`depth` hidden layers in a row, each of this `width` and with weights of this `spectrum`.
 
-    The depth may be fractional, and 0 removes the layer.
+    The depth may be fractional, and 0 removes the layer. A width of `inf` is the kernel limit.
     """
 
     width: Numbers = broadcast()
@@ -24,7 +24,10 @@ class Layer(Record):
 
     def __init__(self, width: Any, spectrum: Spectrum = Isotropic(), depth: Any = 1) -> None:
         instance("spectrum", spectrum, Spectrum, "a Spectrum, such as Empirical(values) or PowerLaw(decay)")
-        self.width = numbers("width", width, POSITIVE)
+        self.width = numbers("width", width, WIDTH)
+        infinite = is_concrete(self.width, spectrum) and self.width == np.inf
+        if np.any(infinite) and np.any(infinite & (spectrum._moments()[0] == np.inf)):
+            raise ValueError("width must be finite where the weights have infinite variance, as from decay 1 on")
         self.spectrum = spectrum
         self.depth = numbers("depth", depth, NON_NEGATIVE)
 
@@ -96,6 +99,9 @@ def problem_shape(task: Task, model: Model, **others: Any) -> tuple[int, ...]:
     instance("task", task, Task, "a Task")
     instance("model", model, Model, "a Linear, RandomFeatures or LearnedFeatures model")
     named = others | broadcasting(task) | broadcasting(model) | broadcasting(task.spectrum, " of the task")
+    for owner, part in ("target", task.teacher), ("test", task.test):
+        if isinstance(part, Record):
+            named |= broadcasting(part, f" of the {owner}")
     for number, layer in enumerate(model.layers, 1):
         named |= broadcasting(layer, f" of layer {number}") | broadcasting(layer.spectrum, f" of layer {number}")
     return common_shape(named)

@@ -51,6 +51,25 @@ class Spectrum(Record):
         compressed, teacher = self._compress(teacher)
         return compressed._measure(teacher)
 
+    def _size(self, dim: Numbers) -> Numbers:
+        """The dimension that a solver works with."""
+        return dim
+
+    def _reach(self) -> Numbers | None:
+        """For an endless spectrum, the most degrees of freedom at which its measure is exact."""
+        return None
+
+    def _directions(self, count: int) -> tuple[Numbers, Numbers, Numbers]:
+        """For a shift that lists `count` directions: their eigenvalues over a scale, their shares, and that scale."""
+        raise ValueError(
+            f"a test covariance or teacher needs listed or Isotropic eigenvalues, got {type(self).__name__}: "
+            "use Empirical(spectrum.eigenvalues(dim)), before any compression"
+        )
+
+    def _listed_teacher(self, teacher: Any, n: int) -> Numbers:
+        """A teacher that differs between eigenvalues, along each of `eigenvalues(n)`."""
+        raise NotImplementedError
+
     def _moments(self) -> tuple[Numbers, Numbers, Numbers]:
         """E[s], E[s²]/E[s]², and the share of nonzero eigenvalues."""
         values, weights = self._list()
@@ -79,6 +98,9 @@ class Isotropic(Spectrum):
     def _measure(self, teacher: Any = None) -> tuple[Measure, Numbers]:
         return Point(self.scale), 1.0
 
+    def _directions(self, count: int) -> tuple[Numbers, Numbers, Numbers]:
+        return np.ones(count), np.full(count, 1 / count), self.scale
+
     def _moments(self) -> tuple[Numbers, Numbers, Numbers]:
         return self.scale, 1, 1
 
@@ -86,7 +108,9 @@ class Isotropic(Spectrum):
 class PowerLaw(Spectrum):
     """The large-n limit of the eigenvalues scale·(n/j)^decay, for j = 1 … n.
 
-    `decay` is paper B's 1+ω, and `scale` is the smallest eigenvalue.
+    `decay` is paper B's 1+ω, and `scale` is the smallest eigenvalue. From decay 1 on, the limit has
+    infinite variance, so at a few samples its error exceeds that of any finite list: 50 against 29
+    at one sample, dim 200 and decay 1.5. For a kernel's modes j^−decay, see `Task.from_power_law`.
     """
 
     decay: Numbers = broadcast()
@@ -156,6 +180,12 @@ class Empirical(Spectrum):
 
     def _list(self) -> tuple[Numbers, Numbers]:
         return on_host(self).quadrature()
+
+    def _directions(self, count: int) -> tuple[Numbers, Numbers, Numbers]:
+        return *self._list(), 1.0
+
+    def _listed_teacher(self, teacher: Any, n: int) -> Numbers:
+        return teacher[listed_indices(self, n)]
 
 
 def listed_indices(spectrum: Empirical, n: int) -> np.ndarray:

@@ -68,10 +68,8 @@ class Landscape:
         return self.judge(values, self.evaluate(values)[0])
 
     def judge(self, values: Array, metric: Array) -> Array:
-        """The metric's logarithm: finite at a pole, and infinite over budget or where the solver fails."""
-        limits = precision()
-        score = jnp.log(jnp.clip(metric, limits.tiny**0.9, limits.max**0.9))
-        return jnp.where(jnp.isnan(metric) | ~(self.spend(values) <= self.budget), jnp.inf, score)
+        """About the metric's logarithm: finite at a pole, and infinite over budget or where the solver fails."""
+        return jnp.where(jnp.isnan(metric) | ~(self.spend(values) <= self.budget), jnp.inf, self.metric.score(metric))
 
     def spend(self, values: Array) -> Array:
         return jnp.zeros(()) if self.cost is None else self.cost.evaluate(self.at(values), values)[0]
@@ -123,12 +121,12 @@ class Landscape:
         """
         low, high = self.encode(self.low), self.encode(self.high)
         x, widths = jnp.clip(x, low, high), self.named("width")
-        if self.system.learned or not widths.any():
+        if not (self.metric.has_plateaus(self.system) and widths.any()):
             return x, Region(low, high, jnp.zeros(x.shape, bool))
         values = self.decode(x)
         system, (least, fixed) = self.at(values), self.capacities(values)
         present = jnp.stack([system.depths[layer or 0] > 0 for _, layer in self.variables])
-        kinked = widths & present & (system.ridge == 0) & (least < system.n_samples)
+        kinked = widths & present & ((system.ridge == 0) | jnp.isinf(system.n_samples)) & (least < system.n_samples)
         # Just inside the edge, where the slope is still that of the bottleneck.
         edge = jnp.log(fixed) - 64 * precision().eps * (1 + jnp.abs(jnp.log(fixed)))
         high = jnp.where(kinked, jnp.clip(edge, low, high), high)

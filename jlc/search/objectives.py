@@ -1,5 +1,6 @@
 """What a search minimises, and what it spends: by name, or as the caller's own function."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, on_host
+from jlc.numerics.arrays import Numbers, on_host, precision
 from jlc.numerics.records import broadcast, core_ndims, pytree, static
 from jlc.problem.checks import POSITIVE, numbers
 from jlc.problem.models import Model
@@ -19,7 +20,9 @@ from jlc.theory.prediction import check_metric, metric_point
 from jlc.theory.status import Status
 from jlc.theory.system import System
 
+Metric = str | Callable[[Task, Model, Array], Array]
 Cost = str | Callable[[Model, Array], Array] | None
+_SPECTRAL = {jax.tree_util.GetAttrKey(name) for name in ("spectrum", "teacher", "weights")}
 
 
 @pytree
@@ -42,6 +45,16 @@ class Objective:
         """A term that is the same everywhere. In a sum with it, a small remainder would lose its digits."""
         return 0.0
 
+    def score(self, value: Array) -> Array:
+        """The logarithm, finite at 0 and at a pole, and continued to negative values in their order."""
+        limits = precision()
+        size = jnp.log(jnp.clip(jnp.abs(value), limits.tiny**0.9, limits.max**0.9))
+        return jnp.where(value < 0, 1.8 * math.log(limits.tiny) - size, size)
+
+    def has_plateaus(self, system: System) -> bool:
+        """Whether, past the threshold and without a ridge, only the least capacity counts."""
+        return False
+
 
 @pytree
 class Error(Objective):
@@ -53,7 +66,10 @@ class Error(Objective):
         return metric_point(system, "excess_error" if self.name == "test_error" else self.name)
 
     def floor(self, system: System) -> Array | float:
-        return system.noise_variance if self.name == "test_error" else 0.0
+        return system.noise_floor if self.name == "test_error" else 0.0
+
+    def has_plateaus(self, system: System) -> bool:
+        return not system.learned and system.shift is None
 
 
 @pytree
@@ -85,7 +101,7 @@ class Function(Objective):
         free = [
             index
             for index, ((path, leaf), ndim) in enumerate(zip(paths, core_ndims(problem), strict=True))
-            if ndim is not None and (leaf.ndim or jax.tree_util.GetAttrKey("spectrum") not in path)
+            if ndim is not None and (leaf.ndim or not _SPECTRAL.intersection(path))
         ]
 
         def at_point(arguments: list[Array]) -> Array:
@@ -106,9 +122,11 @@ class Function(Objective):
         return result, jnp.where(jnp.isnan(result), Status.NOT_CONVERGED, Status.OK).astype(jnp.int32)
 
 
-def read_metric(metric: Any, problem: Problem, variables: tuple[Variable, ...]) -> Objective:
+def read_metric(metric: Metric, problem: Problem, variables: tuple[Variable, ...]) -> Objective:
     """What `metric` names."""
-    check_metric(metric)
+    if callable(metric):
+        return Function.of("metric", lambda at: metric(at.task, at.model, at.n_samples), problem, variables)
+    check_metric(metric, "a function of (task, model, n_samples)")
     return Error(metric)
 
 
@@ -126,20 +144,36 @@ def read_cost(
     if not isinstance(cost, str) or cost not in _COSTS:
         names = ", ".join(f'"{name}"' for name in _COSTS)
         raise ValueError(f"cost must be {names} or a function of (model, n_samples), got {cost!r:.80}")
+    model = problem.model
+    reads_out_a_layer = cost == "training" and bool(model.layers) and not model._learns_layers
+    if problem.task.spectrum._reach() is not None and not reads_out_a_layer:
+        raise ValueError(f'cost="{cost}" is infinite for this model on an endless task: give the task a dim')
     return Count(cost), budget
 
 
 def parameter_count(system: System) -> Array:
-    """All weights, the readout's included. A depth below 1 counts as that share of a layer."""
+    """All weights, the readout's included."""
+    return sum(_weight_counts(system), jnp.zeros(()))
+
+
+def _weight_counts(system: System) -> tuple[Array | float, Array]:
+    """The hidden weights, and the readout's. A depth below 1 counts as that share of a layer."""
     count, inputs = 0.0, system.dim
     for width, depth in zip(system.widths, system.depths, strict=True):
-        first = jnp.where(depth < 1, depth, 1)
+        # An infinite width is only huge here, so that it drops out where the next layer replaces it.
+        width, first = jnp.minimum(width, float(precision().max) ** 0.45), jnp.where(depth < 1, depth, 1)
         count += first * inputs * width + (depth - first) * width**2
         inputs = first * width + (1 - first) * inputs
-    return count + inputs
+    return count, inputs
+
+
+def _training_cost(system: System) -> Array:
+    """Trainable weights times samples seen."""
+    return (parameter_count(system) if system.learned else _weight_counts(system)[1]) * system.n_samples
 
 
 _COSTS: dict[str, Callable[[System], Array]] = {
     "parameters": parameter_count,
     "compute": lambda system: parameter_count(system) * system.n_samples,
+    "training": _training_cost,
 }

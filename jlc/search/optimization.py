@@ -11,12 +11,12 @@ from jax import Array
 
 from jlc.numerics.arrays import is_concrete, precision
 from jlc.numerics.marks import mark
-from jlc.numerics.records import Record
+from jlc.numerics.records import Record, coded
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
 from jlc.search.landscape import Landscape
-from jlc.search.objectives import Cost, Problem, read_cost, read_metric
+from jlc.search.objectives import Cost, Metric, Problem, read_cost, read_metric
 from jlc.search.sensitivity import differentiable
 from jlc.search.stages import search
 from jlc.search.variables import SIZES, Variable, is_box, read_box, with_values
@@ -34,7 +34,7 @@ class Optimum(Record):
     """The metric there."""
     at_bound: dict[str, Array]
     """Keyed like `over`: −1 at the lower bound, +1 at the upper, else 0. Layers lie along a last axis."""
-    status: Array
+    status: Array = coded(Status)
 
 
 class _Found(NamedTuple):
@@ -52,7 +52,7 @@ def optimize(
     n_samples: Any,
     *,
     over: Mapping[str, Any],
-    metric: str,
+    metric: Metric,
     cost: Cost = None,
     budget: Any = None,
     integer: bool = False,
@@ -68,9 +68,10 @@ def optimize(
         n_samples: The sample count, unless `over` varies it.
         over: Maps "width", "depth", "ridge", "prior_variance" or "n_samples" to `(low, high)`.
             Widths and depths may instead list a range, or `None`, for each layer.
-        metric: "excess_error", "gibbs_error", "test_error" or "train_error".
-        cost: "parameters" (all weights), "compute" (weights × samples), or a differentiable
-            function of `(model, n_samples)`.
+        metric: "excess_error", "gibbs_error", "test_error", "train_error", or a differentiable
+            function of `(task, model, n_samples)` that gives one number for one model.
+        cost: "parameters" (all weights), "compute" (all weights × samples), "training" (trainable
+            weights × samples seen), or a differentiable function of `(model, n_samples)`.
         budget: The most that `cost` may be.
         integer: Whether widths, depths and the sample count must be whole.
     """

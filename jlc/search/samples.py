@@ -65,7 +65,10 @@ def _last_crossing(question: _Question, metric: str) -> Array:
     # Dense around the threshold, where the peak is, and reaching as far as the precision can follow.
     reach = -math.log(precision().eps)
     offsets = np.concatenate([np.geomspace(1e-5, 0.1, 20), np.geomspace(0.12, reach, 120)])
-    grid = threshold(frozen) * np.exp(np.concatenate([-offsets[::-1], [0], offsets]))
+    centre = threshold(frozen)
+    if frozen.reach is not None:
+        centre = jnp.where(centre < frozen.dim, centre, frozen.reach * precision().eps / 2)
+    grid = centre * np.exp(np.concatenate([-offsets[::-1], [0], offsets]))
     errors = curve(grid)
 
     # A peak between two points may exceed the target unseen, so the highest ones are climbed.

@@ -47,8 +47,10 @@ def _optimality(root: Array, parameters: tuple[Landscape, ActiveSet]) -> Array:
 
     def lagrangian(x: Array) -> Array:
         metric = landscape.evaluate(landscape.decode(x))[0]
-        usable = (metric > 0) & (metric < jnp.inf)
-        return jnp.log(jnp.where(usable, metric, 1)) + jnp.where(binding, multiplier * landscape.overspend(x), 0)
+        usable = (metric != 0) & jnp.isfinite(metric)
+        return landscape.metric.score(jnp.where(usable, metric, 1)) + jnp.where(
+            binding, multiplier * landscape.overspend(x), 0
+        )
 
     _, region = landscape.settle(optimum.x)
     at_low, at_high = optimum.x <= old.low, optimum.x >= old.high

@@ -14,7 +14,7 @@ from jlc.problem.tasks import Task
 from jlc.runtime.batching import over_points
 from jlc.theory.equation import Equation, solve
 from jlc.theory.errors import terms
-from jlc.theory.limits import finish, is_steep, with_steep_ridge
+from jlc.theory.limits import finish, infinite_variances, is_steep, with_steep_ridge, within_reach
 from jlc.theory.system import System, assemble_padded
 from jlc.theory.validity import conclude, sanitise
 
@@ -47,6 +47,8 @@ def decompose(task: Task, model: Model, n_samples: Any) -> Decomposition:
     system, _ = assemble_padded(task, model, n_samples)
     if model._learns_layers:
         raise TypeError("model must have fixed features (Linear or RandomFeatures), got LearnedFeatures")
+    if system.shift is not None:
+        raise ValueError("decompose does not cover a test covariance or teacher: use predict, or leave out the shift")
     return over_points(_decompose_point, system)
 
 
@@ -59,7 +61,7 @@ def _decompose_point(system: System) -> Decomposition:
     system, status = sanitise(system)
     solution = solve(Equation.of(with_steep_ridge(system)))
     t, noise, steep = terms(system, solution), system.noise_variance, is_steep(solution)
-    status = conclude(status, solution.converged & jnp.isfinite(t.denominator))
+    status = conclude(status, solution.converged & jnp.isfinite(t.denominator) & within_reach(system, solution))
 
     g, one_less_g = t.zeta * t.one_less_mu, t.slack + t.zeta * t.mu
     of_features = t.layer_load / (t.unit + t.load)
@@ -69,11 +71,11 @@ def _decompose_point(system: System) -> Decomposition:
     def report(value: Array, infinite: Array | bool = False) -> Array:
         return finish(value, steep, status, infinite)
 
-    def vanishing(value: Array) -> Array:
-        return report(jnp.where(t.poles.data, 0, value))
+    def vanishing(value: Array, infinite: Array | bool = False) -> Array:
+        return report(jnp.where(t.poles.data, 0, value), infinite)
 
     return Decomposition(
-        bias=vanishing(t.bias),
+        bias=vanishing(t.bias, infinite_variances(solution)[0] & (t.bias > 0)),
         samples=vanishing(t.bias * g / one_less_g),
         features=vanishing(of_features * t.remainder_less_bias),
         samples_features=report(t.poles.without_signal(of_both * t.zeta * shared), t.poles.of_signal(t.remainder)),

@@ -16,7 +16,7 @@ from jax import Array
 from jlc.numerics.arrays import divide
 from jlc.theory.capacities import total
 from jlc.theory.equation import Solution
-from jlc.theory.limits import Poles
+from jlc.theory.limits import Poles, infinite_variances
 from jlc.theory.system import System
 
 
@@ -61,24 +61,28 @@ class Errors(NamedTuple):
     diverges: Array
 
 
+def loads(solution: Solution, y: Array, scaled: Array) -> tuple[Array, list[Array]]:
+    """`unit`, which is y if `scaled` and otherwise 1, and unit·t for each factor."""
+    unit, found = jnp.where(scaled, y, 1), []
+    for factor, own in zip(solution.equation.factors, solution.moments, strict=True):
+        gap, counts = factor.gap, factor.counts(y)
+        cancels = (gap.pinned & scaled) | (gap.spare + y == 0)
+        unit_over_odds = divide(unit * gap.fill, gap.spare + y, counts & ~cancels, 1)
+        found.append(jnp.where(counts, factor.depth * own.aa / own.ab * unit_over_odds, 0))
+    return unit, found
+
+
 def terms(system: System, solution: Solution) -> Terms:
     """Collect the terms. `numerics.measures` has the table from its moments to μ, R and B."""
     samples, factors, poles = solution.equation.samples, solution.equation.factors, Poles.of(solution)
     y = poles.approach(solution.y)
-    unit = jnp.where(samples.least, 1, y)
-    loads = []
-    for factor, own in zip(factors, solution.moments, strict=True):
-        gap, counts = factor.gap, factor.counts(y)
-        cancels = (gap.pinned | (gap.spare + y == 0)) & ~samples.least
-        unit_over_odds = divide(unit * gap.fill, gap.spare + y, counts & ~cancels, 1)
-        loads.append(jnp.where(counts, factor.depth * own.aa / own.ab * unit_over_odds, 0))
-
+    unit, (data_load, *layer_loads) = loads(solution, y, scaled=~samples.least)
     (zeta, slack), (used, free), moments = samples.usage(y), factors[0].gap.usage(y), solution.moments[0]
     power = system.teacher**2 * factors[0].rank * moments.h * free
     return Terms(
         unit=unit,
-        data_load=loads[0],
-        layer_load=total(loads[1:]),
+        data_load=data_load,
+        layer_load=total(layer_loads),
         zeta=zeta,
         slack=slack,
         mu=free * moments.ab,
@@ -100,12 +104,12 @@ def excess_error(t: Terms, noise: Array) -> Array:
 def errors(system: System, solution: Solution) -> Errors:
     """The errors of the ridge fit, and the posterior's spread around it."""
     t, noise = terms(system, solution), system.noise_variance
-    excess = excess_error(t, noise)
+    excess, unbounded = excess_error(t, noise), infinite_variances(solution)[0] & (t.remainder > 0)
     return Errors(
         excess=excess,
         train=jnp.where(t.poles.either, 0, t.slack**2 * (excess + noise)),
         spread=_spread(solution, t.poles),
-        diverges=(t.poles.either & (noise > 0)) | t.poles.of_signal(t.remainder),
+        diverges=(t.poles.either & (noise > 0)) | t.poles.of_signal(t.remainder) | unbounded,
     )
 
 
@@ -119,9 +123,9 @@ def _spread(solution: Solution, poles: Poles) -> Array:
     return jnp.where(by_product, jnp.exp(jnp.where(by_product, log_q, 0)), by_ridge)
 
 
-def squared_norm(system: System, solution: Solution, excess: Array) -> Array:
-    """‖ŵ‖² of a linear model's ridge fit: n₀·(E[w²s²/(s+κ)²] + α₀·(excess + η²)·E[s/(s+κ)²])."""
+def norm_per_freedom(system: System, solution: Solution, excess: Array) -> Array:
+    """‖ŵ‖²/D, for a linear model's ‖ŵ‖² = n₀·(E[w²s²/(s+κ)²] + α₀·(excess + η²)·E[s/(s+κ)²])."""
     data, moments, y = solution.equation.factors[0], solution.moments[0], solution.y
-    used, zeta = data.gap.usage(y).used, solution.equation.samples.usage(y).used
-    fitted = system.teacher**2 * data.rank * used * moments.tilted_aa
-    return system.dim * used * (fitted + (excess + system.noise_variance) * zeta * moments.ab / moments.h)
+    fitted = system.teacher**2 * data.gap.usage(y).used * moments.tilted_aa
+    scattered = (excess + system.noise_variance) * solution.equation.samples.usage(y).used * moments.ab / moments.h
+    return fitted + scattered / data.rank

@@ -37,6 +37,8 @@ def finite_size(task: Task, model: Model, n_samples: Any) -> FiniteSize:
     """
     system, _ = assemble_padded(task, model, n_samples)
     advice = "use simulate, or predict for large sizes"
+    if system.shift is not None:
+        raise ValueError(f"finite_size does not cover a test covariance or teacher: {advice}")
     if model._learns_layers:
         raise ValueError(f"finite_size covers fixed features only, got LearnedFeatures: {advice}")
     for spectrum in (task.spectrum, *(layer.spectrum for layer in model.layers)):
@@ -74,6 +76,6 @@ def _means(system: System) -> FiniteSize:
     excess = jnp.where(p < rank, below, above)
     layer_too_tight = (p < d) & (narrowest <= p + 1) & (signal > 0)
     diverges = (jnp.abs(p - rank) <= 1) & ((noise > 0) | (missed > 0) | layer_too_tight)
-    covered = (status == Status.OK) & (system.ridge == 0)
+    covered = (status == Status.OK) & (system.ridge == 0) & (p > 0) & jnp.isfinite(p + widths.sum())
     errors = (excess, excess + jnp.where(p < rank, spread, 0))
     return FiniteSize(*(mark(jnp.where(diverges, jnp.inf, error), covered, jnp.nan) for error in errors))

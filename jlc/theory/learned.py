@@ -22,7 +22,7 @@ from jlc.numerics.arrays import precision
 from jlc.numerics.logarithm import log
 from jlc.numerics.roots import Probe, find_root, implicit
 from jlc.theory.equation import Equation, Estimates, Solution, log_y_range
-from jlc.theory.errors import excess_error, squared_norm, terms
+from jlc.theory.errors import excess_error, norm_per_freedom, terms
 from jlc.theory.learned_roots import Balance, Layers, most_probable_bracket
 from jlc.theory.system import System
 
@@ -95,7 +95,8 @@ def _with_ties_pinned(equation: Equation) -> Equation:
 
 def _balance(system: System, solution: Solution, log_scale: Array) -> Balance:
     excess = excess_error(terms(system, solution), system.noise_variance)
-    norm = squared_norm(system, solution, excess) / system.prior_variance
+    freedom = solution.equation.least_capacity / (1 + solution.y)
+    norm = freedom * norm_per_freedom(system, solution, excess) / system.prior_variance
     return Balance(log_scale, jnp.minimum(norm, precision().max / 4), solution.y, solution.equation.least_capacity)
 
 

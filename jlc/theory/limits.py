@@ -1,10 +1,11 @@
-"""Where the formulas reach a limit: poles, and infinite slopes.
+"""Where the formulas reach a limit: poles, infinite variances and infinite slopes.
 
 The arithmetic itself stays finite, with stand-ins, so that a limit at one point cannot spoil a
 derivative at another. The infinities go in at the very end.
 """
 
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -16,6 +17,9 @@ from jlc.theory.capacities import total
 from jlc.theory.equation import Solution
 from jlc.theory.status import Status
 from jlc.theory.system import System
+
+BELOW_ROUNDING = 2.0**-10
+"""In units of rounding: a gap that gives the limit of a closed one."""
 
 
 class Poles(NamedTuple):
@@ -36,7 +40,7 @@ class Poles(NamedTuple):
 
     def approach(self, y: Array) -> Array:
         """y, or at a pole a gap far below rounding, which gives the limit of a small ridge."""
-        return y + jnp.where(self.either, float(precision().eps) / 1024, 0)
+        return y + jnp.where(self.either, BELOW_ROUNDING * precision().eps, 0)
 
     def without_signal(self, value: Array) -> Array:
         """At the input's own threshold the whole teacher is learned, however the other terms diverge."""
@@ -45,6 +49,22 @@ class Poles(NamedTuple):
     def of_signal(self, remainder: Array) -> Array:
         """Whether the teacher's unlearned part makes the error infinite."""
         return self.layer & ~self.data & (remainder > 0)
+
+
+def infinite_variances(solution: Solution) -> tuple[Array, Array]:
+    """Whether, with no samples, the input's infinite variance shows, and whether any factor's does."""
+    factors = solution.equation.factors
+    flags = [((f.gap.fill == 0) & (f.depth > 0) & (f.measure.tail_decay() >= 1)).any() for f in factors]
+    return flags[0], reduce(jnp.logical_or, flags)
+
+
+def within_reach(system: System, solution: Solution) -> Array | bool:
+    """Whether the fit stays clear of the last node of an endless spectrum, or else learns every mode."""
+    if system.reach is None:
+        return True
+    equation = solution.equation
+    complete = (equation.samples.fill == 0) & equation.factors[0].gap.least
+    return complete | (equation.least_capacity <= system.reach * (1 + solution.y))
 
 
 def with_steep_ridge(system: System) -> System:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import divide
-from jlc.numerics.records import Record
+from jlc.numerics.records import Record, coded
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
@@ -15,7 +15,8 @@ from jlc.theory.capacities import total
 from jlc.theory.equation import Equation, Solution, solve
 from jlc.theory.errors import Errors, errors
 from jlc.theory.learned import solve_learned
-from jlc.theory.limits import finish, is_steep, with_steep_ridge
+from jlc.theory.limits import finish, infinite_variances, is_steep, with_steep_ridge, within_reach
+from jlc.theory.shift import shifted
 from jlc.theory.status import Phase, Status
 from jlc.theory.system import System, assemble_padded
 from jlc.theory.validity import conclude, sanitise
@@ -33,30 +34,34 @@ class Prediction(Record):
     test_error: Array
     """`excess_error` plus the noise variance."""
     train_error: Array
-    phase: Array
+    phase: Array = coded(Phase)
     """Values of `Phase`."""
     zeta: Array
     """The degrees of freedom of the fit, for each sample."""
     kappa: Array
-    """The effective ridges. The last axis holds the input, then each fixed layer."""
+    """The effective ridges. The last axis holds the input, then each fixed layer.
+
+    For a task from `Task.from_kernel`, the first is the usual κ times the number of modes.
+    """
     mu: Array
     """−d log df / d log κ, laid out as `kappa`."""
     prior_scale: Array
     """The factor by which learned features scale the prior variance; 1 for fixed features."""
-    status: Array
+    status: Array = coded(Status)
     """Values of `Status`."""
 
 
-def check_metric(metric: Any) -> None:
+def check_metric(metric: Any, *others: str) -> None:
     """Refuse a name that is not one of the errors."""
     if not isinstance(metric, str) or metric not in METRICS:
-        raise ValueError(f"metric must be one of {', '.join(METRICS)}, got {metric!r:.80}")
+        raise ValueError(f"metric must be one of {', '.join([*METRICS, *others])}, got {metric!r:.80}")
 
 
 def predict(task: Task, model: Model, n_samples: Any) -> Prediction:
     """The errors of `model` on `task` after `n_samples` samples.
 
-    Every number broadcasts, and can be traced and differentiated. A pole is `inf`.
+    Every number broadcasts, and can be traced and differentiated. A pole is `inf`. No samples
+    give the error of predicting zero, and infinitely many the approximation error.
 
     >>> task = Task(dim=100, noise_variance=0.25)
     >>> predict(task, jlc.Linear(), [50, 100, 200]).excess_error.tolist()
@@ -87,8 +92,9 @@ class _Fit(NamedTuple):
         if name == "train_error":
             return self.report(train)
         if name == "gibbs_error":
-            return self.report(excess + self.system.prior_variance * self.scale * spread, diverges)
-        return self.report(excess + self.system.noise_variance if name == "test_error" else excess, diverges)
+            infinite = diverges | infinite_variances(self.solution)[1]
+            return self.report(excess + self.system.prior_variance * self.scale * spread, infinite)
+        return self.report(excess + self.system.noise_floor if name == "test_error" else excess, diverges)
 
 
 def _fit(system: System, status: Array) -> _Fit:
@@ -97,7 +103,9 @@ def _fit(system: System, status: Array) -> _Fit:
     else:
         solution, scale, found = solve(Equation.of(system)), jnp.ones(()), jnp.array(True)
     own = errors(system, solution)
-    converged = solution.converged & (found | own.diverges) & jnp.isfinite(own.excess)
+    if system.shift is not None:
+        own = shifted(system, system.shift, solution, own)
+    converged = solution.converged & (found | own.diverges) & jnp.isfinite(own.excess) & within_reach(system, solution)
     return _Fit(system, solution, scale, own, conclude(status, converged))
 
 
@@ -121,6 +129,10 @@ def predict_point(system: System) -> Prediction:
         kappas.append(jnp.where(counts, divide(moments.h * free, used, used > 0, jnp.inf), 0))
         mus.append(jnp.where(counts, moments.ab * free, 0))
 
+    endless = system.reach is not None
+    if endless:
+        kappas[0] /= system.dim
+
     def by_layer(parts: list[Array]) -> Array:
         return report(jnp.append(parts[0], system.join(parts[1:])) if layers else parts[0][None])
 
@@ -128,7 +140,7 @@ def predict_point(system: System) -> Prediction:
     rescaled = ((system.depths > 0) & (system.widths < jnp.inf)).any()
     return Prediction(
         **{name: fit.metric(name) for name in METRICS},
-        phase=jnp.where(data.gap.least, Phase.OVERDETERMINED, phase).astype(jnp.int32),
+        phase=jnp.where(data.gap.least & (not endless), Phase.OVERDETERMINED, phase).astype(jnp.int32),
         zeta=report(solution.equation.samples.usage(y).used),
         kappa=by_layer(kappas),
         mu=by_layer(mus),

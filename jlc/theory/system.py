@@ -10,8 +10,9 @@ from jax import Array
 from jlc.numerics.arrays import Numbers, padded_size, side_by_side
 from jlc.numerics.measures import Measure
 from jlc.numerics.records import broadcast, pytree, stacked, static
-from jlc.problem.checks import POSITIVE, numbers
+from jlc.problem.checks import SAMPLES, numbers
 from jlc.problem.models import Model, problem_shape
+from jlc.problem.shifts import ShiftWeights
 from jlc.problem.tasks import Task
 from jlc.runtime.compiling import is_eager
 
@@ -46,6 +47,15 @@ class System:
     members: tuple[tuple[int, ...], ...] = static()
     """Which layers each stack holds."""
     learned: bool = static()
+    shift: ShiftWeights | None = None
+    test_noise: Numbers | None = broadcast(default=None)
+    reach: Numbers | None = broadcast(default=None)
+    """For an endless spectrum, whose `dim` here is nominal: the most degrees of freedom at which it is exact."""
+
+    @property
+    def noise_floor(self) -> Numbers:
+        """The noise variance of test labels."""
+        return self.noise_variance if self.test_noise is None else self.test_noise
 
     def split(self, per_layer: Array) -> list[Array]:
         """Share out one number for each layer among the stacks."""
@@ -94,7 +104,7 @@ def assemble_padded(task: Task, model: Model, n_samples: Any) -> tuple[System, l
 
 
 def _checked(task: Task, model: Model, n_samples: Any) -> tuple[Numbers, list[_Layer]]:
-    n_samples = numbers("n_samples", n_samples, POSITIVE)
+    n_samples = numbers("n_samples", n_samples, SAMPLES)
     problem_shape(task, model, n_samples=n_samples)
     # Layers often share one spectrum, which is then compressed once.
     spectra = {id(layer.spectrum): layer.spectrum for layer in model.layers}
@@ -122,7 +132,7 @@ def _system(
         data=Stack(measure.tabulated(), rank),
         teacher=teacher,
         n_samples=n_samples,
-        dim=task.dim,
+        dim=task._size(),
         noise_variance=task.noise_variance,
         ridge=model.ridge,
         prior_variance=model.prior_variance,
@@ -131,4 +141,7 @@ def _system(
         stacks=tuple(map(stack, members)),
         members=members,
         learned=model._learns_layers and bool(model.layers),
+        shift=task._shift_weights(),
+        test_noise=task._test_noise(),
+        reach=task.spectrum._reach(),
     )

@@ -2,25 +2,28 @@
 
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jlc.numerics.arrays import is_concrete
 from jlc.numerics.marks import mark
-from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE
+from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, SAMPLES, WIDTH
 from jlc.theory.status import Status
 from jlc.theory.system import Stack, System
 
 _RULES = {
-    "n_samples": POSITIVE,
+    "n_samples": SAMPLES,
     "dim": POSITIVE,
     "teacher": FINITE,
     "noise_variance": NON_NEGATIVE,
     "ridge": NON_NEGATIVE,
     "prior_variance": POSITIVE,
-    "widths": POSITIVE,
+    "widths": WIDTH,
     "depths": NON_NEGATIVE,
+    "test_noise": NON_NEGATIVE,
 }
 
 
@@ -35,7 +38,16 @@ def sanitise(system: System) -> tuple[System, Array]:
     def validated(stack: Stack) -> Stack:
         return Stack(stack.measure.validated(require), require(stack.rank, stack.rank > 0))
 
-    numbers = {name: require(getattr(system, name), rule.holds(getattr(system, name))) for name, rule in _RULES.items()}
+    given = {name: value for name in _RULES if (value := getattr(system, name)) is not None}
+    numbers: dict[str, Any] = {name: require(value, _RULES[name].holds(value)) for name, value in given.items()}
+    if system.shift is not None:
+        numbers["shift"] = jax.tree.map(lambda leaf: require(leaf, jnp.isfinite(leaf)), system.shift)
+    # A power law's tail leaves the error no finite slope at zero samples.
+    tails = [stack.measure.tail_decay() for stack in (system.data, *system.stacks)]
+    if not is_concrete(tails):
+        numbers["n_samples"] = mark(numbers["n_samples"], numbers["n_samples"] > 0, 0.0)
+        layers = zip(tails[1:], system.split(system.widths), system.split(system.depths), strict=True)
+        verdicts += [((decay < 1) | (width < jnp.inf) | (depth == 0)).all() for decay, width, depth in layers]
     clean = replace(system, data=validated(system.data), stacks=tuple(map(validated, system.stacks)), **numbers)
     if system.learned:
         verdicts += [(leaf == 1).all() for leaf in jax.tree.leaves(system.stacks)]
