@@ -13,31 +13,40 @@ import pytest
 import jlc
 
 ROOT = Path(__file__).parent.parent
-ORDER = [
-    "numerics",
-    "problem",
-    "theory",
-    "simulation",
-    "search",
-    "sweeps",
-    "data",
-    "approximations",
-    "plot",
-    "figures",
-    "cli",
-]
+ORDER = "numerics runtime files estimation problem theory simulation search sweeps forecasting approximations plot figures cli"
+ORDER = ORDER.split()
+
+
+def packages_imported(tree):
+    """However the import is spelled, and through the lazy names of `jlc` itself too."""
+
+    def home(name):
+        return name if name in ORDER else getattr(getattr(jlc, name), "__module__", "jlc.numerics").split(".")[1]
+
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        else:
+            names = [f"{getattr(node.value, 'id', '')}.{node.attr}"] if isinstance(node, ast.Attribute) else []
+        yield from (home(name.split(".")[1]) for name in names if name.startswith("jlc."))
+
+
+def test_every_spelling_of_an_import_is_seen():
+    code = "from jlc import sweep, plot\nimport jlc.cli.app\nfrom jlc.theory import system\njlc.simulate"
+    assert set(packages_imported(ast.parse(code))) == {"sweeps", "plot", "cli", "theory", "simulation"}
 
 
 def test_imports_point_up_the_layout():
     wrong = set()
-    for path in (ROOT / "jlc").rglob("*.py"):
+    for path in (ROOT / "jlc").rglob("[!_]*.py"):
         own = path.relative_to(ROOT / "jlc").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if own in ORDER and isinstance(node, ast.ImportFrom) and node.module.startswith("jlc."):
-                other = node.module.split(".")[1]
-                if ORDER.index(other) > ORDER.index(own) or (own, other) == ("simulation", "theory"):
-                    wrong.add((path.name, other))
-    assert wrong == {("tasks.py", "data")}
+        for other in packages_imported(ast.parse(path.read_text(encoding="utf-8"))):
+            if ORDER.index(other) > ORDER.index(own) or (own, other) == ("simulation", "theory"):
+                wrong.add((path.name, other))
+    assert not wrong
 
 
 def test_import_is_light_and_leaves_jax_alone():

@@ -1,5 +1,6 @@
 """`jlc curve`: error against the number of samples."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,8 +36,8 @@ def curve(
     """Predict a learning curve, and optionally check it by simulation."""
     import jax
 
-    check_destination("--output", output, (".csv", ".json"), problem.spectrum)
-    check_destination("--plot", plot, PICTURES, problem.spectrum)
+    check_destination("--output", output, (".csv", ".json"), *problem.files)
+    check_destination("--plot", plot, PICTURES, *problem.files)
     task, model = problem.build()
     sizes = _default_sizes(task, model) if samples is None else number_range("--samples", samples, _ROWS)
     if sizes.min() <= 0:
@@ -50,6 +51,7 @@ def curve(
     everywhere = np.concatenate([sizes, line])
     prediction = jax.device_get(jlc.predict(task, model, everywhere))
     warn_unsolved(prediction.status[: sizes.size])
+    _warn_of_the_limit(task, model, sizes, prediction)
     columns: dict[str, Any] = {"n_samples": sizes}
     columns |= {name: getattr(prediction, name)[: sizes.size] for name in METRICS}
     columns["phase"] = [jlc.Phase(phase).name.lower() for phase in prediction.phase[: sizes.size]]
@@ -72,6 +74,24 @@ def _default_sizes(task: "jlc.Task", model: "jlc.Model") -> np.ndarray:
     least = float(min([task.dim, *(layer.width for layer in fixed if layer.depth > 0)]))
     sizes = 3 * least * np.arange(1, _ROWS + 1) / _ROWS
     return np.rint(sizes) if sizes[0] >= 1 else sizes
+
+
+def _warn_of_the_limit(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, prediction: "jlc.Prediction") -> None:
+    """A power law stands for the limit of its list, which is far from the list while few modes are learned."""
+    first, spectrum = int(sizes.argmin()), task.spectrum
+    if not isinstance(spectrum, jlc.PowerLaw) or not 1 <= task.dim <= 1e6:
+        return
+    if spectrum.decay < 0.5 or not prediction.zeta[first] * sizes[first] < 10 * spectrum.decay:
+        return
+    listed = jlc.Task(task.dim, jlc.Empirical(spectrum.eigenvalues(round(float(task.dim)))), None, task.noise_variance)
+    limit, finite = float(prediction.excess_error[first]), float(jlc.predict(listed, model, sizes[first]).excess_error)
+    if limit > 1.1 * finite:
+        warnings.warn(
+            f"--decay is the limit of many modes, which overshoots while few are learned. At {show(sizes[first])} "
+            f"samples its excess error is {limit:.3g}, and that of its {show(task.dim)} eigenvalues {finite:.3g}. "
+            "For those, add --teacher 0",
+            stacklevel=2,
+        )
 
 
 def _simulate(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, trials: int, seed: int) -> "jlc.Simulation":
@@ -99,6 +119,10 @@ def _describe(task: "jlc.Task", model: "jlc.Model") -> str:
         data = f"Power law of decay {show(task.spectrum.decay)}"
     if isinstance(task.spectrum, jlc.Empirical):
         data = f"{task.spectrum.values.size} eigenvalues ({np.count_nonzero(task.spectrum.values)} nonzero)"
+    if task.teacher is not None:
+        data += ", fixed target"
+    if task.test is not None:
+        data += ", shifted test inputs"
     return (
         f"{name}, ridge {show(model.ridge)}\n{data}, dim {show(task.dim)}, noise variance {show(task.noise_variance)}"
     )

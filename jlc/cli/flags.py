@@ -3,9 +3,9 @@
 import functools
 import inspect
 import re
-import sys
+import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -13,6 +13,7 @@ import numpy as np
 import typer
 
 import jlc
+from jlc.cli.tasks import TaskFlags
 
 Metric = Literal["excess_error", "gibbs_error", "test_error", "train_error"]
 METRICS: tuple[str, ...] = get_args(Metric)
@@ -30,6 +31,14 @@ class Problem:
     spectrum: Annotated[Path | None, _flag("Task", "File of eigenvalues or a covariance: text, .npy and more.")] = None
     column: Annotated[str | None, _flag("Task", "The column or array of that file to take.", metavar="NAME")] = None
     decay: Annotated[float | None, _flag("Task", "Eigenvalues (dim/j)^DECAY, instead of all 1.")] = None
+    target_power: Annotated[
+        str | None, _flag("Task", "Each mode's share of E[y²]: j^-EXPONENT, or a list.", metavar="EXPONENT|FILE")
+    ] = None
+    teacher: Annotated[
+        str | None,
+        _flag("Task", "A fixed teacher: j^-EXPONENT, or a list.", metavar="EXPONENT|FILE", show_default="the average"),
+    ] = None
+    test_spectrum: Annotated[Path | None, _flag("Task", "File of test variances or a test covariance.")] = None
     noise_variance: Annotated[float, _flag("Task", "Variance of the label noise.")] = 0
     model: Annotated[
         Literal["linear", "random", "learned"] | None,
@@ -46,22 +55,31 @@ class Problem:
         return [number("--width", part) for text in self.width or [] for part in _split("--width", text)]
 
     @functools.cached_property
-    def listed(self) -> "jlc.Empirical | None":
-        if self.spectrum is None and self.column is not None:
-            raise ValueError("--column names a column of the file in --spectrum: give that too")
-        return None if self.spectrum is None else load_spectrum(self.spectrum, self.column)
+    def task_flags(self) -> TaskFlags:
+        return TaskFlags(self.spectrum, self.column, self.target_power, self.teacher, self.test_spectrum)
+
+    @property
+    def files(self) -> list[Path]:
+        """The inputs, which no output may replace."""
+        return [Path(name) for name in (self.spectrum, self.target_power, self.teacher, self.test_spectrum) if name]
 
     def build(self, **changes: Any) -> "tuple[jlc.Task, jlc.Model]":
         """The task and the model. `changes` replace flags, and `width2` is the second layer's width."""
         values = {name: getattr(self, name) for name in self.__dataclass_fields__} | {"width": None} | changes
-        return self._task(values), self._model(values)
+        return self.task_flags.build(values["dim"], values["decay"], values["noise_variance"]), self._model(values)
 
-    def _task(self, values: dict[str, Any]) -> "jlc.Task":
-        if self.spectrum is not None and values["decay"] is not None:
-            raise ValueError("--spectrum and a decay both set the eigenvalues: give one of them")
-        spectrum = self.listed or _spectrum(values["decay"])
-        size = 100 if self.listed is None else self.listed.values.size
-        return jlc.Task(_or(values["dim"], size), spectrum, noise_variance=values["noise_variance"])
+    def as_flags(self, *varied: str) -> str:
+        """The flags that were given, less those that are `varied`."""
+        words = []
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value != field.default and (field.name not in varied or field.name == "width"):
+                text = ",".join(value) if isinstance(value, list) else str(value)
+                words += [
+                    "--" + field.name.replace("_", "-"),
+                    text.removesuffix(".0") if isinstance(value, float) else text,
+                ]
+        return shlex.join(words)
 
     def _model(self, values: dict[str, Any]) -> "jlc.Model":
         shared = values["width"]
@@ -87,22 +105,6 @@ class Problem:
         if name not in allowed:
             raise ValueError(f"cannot vary {name!r}: choose from {', '.join(allowed).replace('_', '-')}")
         return name, values
-
-
-def load_spectrum(path: Path, column: str | None = None) -> "jlc.Empirical":
-    """Read a file of eigenvalues or a covariance, and say what was left out. Errors name the file."""
-    from jlc.files.spectra import read_spectrum
-
-    try:
-        array, notes = read_spectrum(path, column)
-        if array.dtype.kind not in "iuf":
-            raise ValueError(f"it must hold real numbers, got {array.dtype}")
-        spectrum = jlc.Empirical(array) if array.ndim == 1 else jlc.Empirical.from_covariance(array)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
-    for note in notes:
-        print(f"note: {path}: {note}", file=sys.stderr)
-    return spectrum
 
 
 def with_problem(command: Callable[..., None]) -> Callable[..., None]:

@@ -32,8 +32,8 @@ def optimize(
     metric: Annotated[Metric, typer.Option(help="The error to minimise. The answer depends on it.")],
     samples: Annotated[float | None, typer.Option(help="The number of samples, unless --over varies it.")] = None,
     cost: Annotated[
-        Literal["parameters", "compute"] | None,
-        typer.Option(help="What --budget limits: weights, or weights × samples."),
+        Literal["parameters", "compute", "training"] | None,
+        typer.Option(help="What --budget limits: all weights, those × samples, or trainable weights × samples."),
     ] = None,
     budget: Annotated[float | None, typer.Option(help="The most that --cost may be.")] = None,
     integer: Annotated[bool, typer.Option("--integer", help="Whole widths, depths and samples.")] = False,
@@ -42,7 +42,7 @@ def optimize(
     """Find the widths, depths, ridge or prior with the least error, starting from the model given."""
     from jlc.problem.checks import POSITIVE, numbers
 
-    check_destination("--output", output, (".csv", ".json"), problem.spectrum)
+    check_destination("--output", output, (".csv", ".json"), *problem.files)
     task, model = problem.build()
     box = _read_box(problem, over)
     if not model.layers and box.keys() & {"width", "depth"}:

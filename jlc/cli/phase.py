@@ -35,25 +35,26 @@ def phase(
 
     if output is None and plot is None:
         raise ValueError("the diagram needs somewhere to go: add --plot FILE.png, --output FILE.nc, or both")
-    check_destination("--output", output, (".nc", ".csv"), problem.spectrum)
-    check_destination("--plot", plot, PICTURES, problem.spectrum)
+    check_destination("--output", output, (".nc", ".csv"), *problem.files)
+    check_destination("--plot", plot, PICTURES, *problem.files)
     axes = _read_axes(problem, x, y, samples)
     if output and output.suffix.lower() == ".nc":
         check_netcdf(axes)
     # Inside the sweep the axes are traced, where a bad value would only give NaN.
-    task, _ = problem.build(**axes)
+    for end in np.min, np.max:
+        problem.build(**{name: end(values) for name, values in axes.items()})
     numbers("samples", axes.get("samples", samples), POSITIVE)
-    listed = None if problem.listed is None else task.compress().spectrum
 
     def point(**values: Any) -> dict[str, Any]:
         task, model = problem.build(**values)
-        task = jlc.Task(task.dim, listed or task.spectrum, noise_variance=task.noise_variance)
         prediction = jlc.predict(task, model, values.get("samples", samples))
         return {name: getattr(prediction, name) for name in (*METRICS, "phase", "status")}
 
     data = jlc.sweep(point, axes, checkpoint=checkpoint)
     if jax.process_index() != 0:
         return
+    record = " ".join([problem.as_flags(*axes), *([] if samples is None else [f"--samples {show(samples)}"])]).strip()
+    data.attrs["problem"] = record
     warn_unsolved(data["status"])
     print(_summary(data, metric))
     if output:
@@ -63,7 +64,7 @@ def phase(
 
         xlabel, ylabel, label = (name.replace("_", " ") for name in (*axes, metric))
         across, up = axes.values()
-        with picture(plot, "") as ax:
+        with picture(plot, record) as ax:
             values, phases = data[metric].T, data["phase"].T
             phase_diagram(across, up, values, phase=phases, label=label, xlabel=xlabel, ylabel=ylabel, ax=ax)
 
@@ -98,7 +99,8 @@ def _summary(data: Any, metric: str) -> str:
 def _save(path: Path, data: Any) -> None:
     if path.suffix.lower() == ".csv":
         table = data.to_dataframe().reset_index()
-        save_columns(path, dict(table.items()) | {"phase": _phase_names()[table["phase"]]})
+        problem = np.full(len(table), f"jlc phase {data.attrs['problem']}".strip(), object)
+        save_columns(path, dict(table.items()) | {"phase": _phase_names()[table["phase"]], "problem": problem})
         return
     from jlc.sweeps.netcdf import save_netcdf
 

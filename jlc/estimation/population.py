@@ -10,7 +10,8 @@ from jlc.estimation.components import Components, principal_components
 from jlc.estimation.eigenvalues import NODES, Groups, population_eigenvalues
 from jlc.estimation.matching import match_leave_one_out
 from jlc.estimation.power import infer_powers
-from jlc.estimation.rows import FEWEST_ROWS, Rows, checked_rows
+from jlc.estimation.rows import Rows, checked_rows
+from jlc.files.datasets import FEWEST_ROWS
 
 
 class Modes(NamedTuple):

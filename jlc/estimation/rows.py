@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jlc.files.arrays import as_arrays
+from jlc.files.datasets import MOST_CLASSES
 from jlc.numerics.arrays import is_concrete
 
-FEWEST_ROWS = 10
-MOST_CLASSES = 1000
 _NUMERAL = re.compile(r"\s*[-+.\d][-+.\deE]*\s*")
 
 

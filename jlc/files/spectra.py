@@ -18,8 +18,11 @@ from jlc.files.tables import Table, from_frame, listed, loosely
 from jlc.files.text import Sheet, split
 
 
-def read_spectrum(path: Path, column: str | None = None) -> tuple[np.ndarray, list[str]]:
-    """A list of eigenvalues or a square matrix, and notes on what was left out. `column` names a column or an array."""
+def read_spectrum(path: Path, column: str | None = None, *, signed: bool = False) -> tuple[np.ndarray, list[str]]:
+    """A list of eigenvalues or a square matrix, and notes on what was left out.
+
+    `column` names a column or an array. A `signed` list holds no eigenvalues, so nothing in it is taken for rounding.
+    """
     with opened(path) as content:
         if isinstance(content, dict):
             array, notes = _from_arrays(content, column)
@@ -28,7 +31,7 @@ def read_spectrum(path: Path, column: str | None = None) -> tuple[np.ndarray, li
             table = find_table(content) if isinstance(content, Sheet) else from_frame(content)
             array, notes = _from_table(path, table, column), table.notes
     if array.ndim < 2 or (array.ndim == 2 and 1 in array.shape):
-        return settle_list(path, array.ravel()), notes
+        return array.ravel() if signed else settle_list(path, array.ravel()), notes
     if array.ndim > 2 or len(array) != array.shape[1]:
         raise ValueError(
             f"expected a list of eigenvalues or a square covariance, got shape {array.shape}. Name the column of "

@@ -30,7 +30,7 @@ def draw(key: Array, setup: Setup, layout: Layout) -> tuple[Regression, Array]:
         return normal_entries(keys[2], setup.scales[1].size, coordinates, units) * setup.scales[1][units]
 
     width = setup.scales[1].size if layout.depths else None
-    if is_reducible(dim, width or layout.rows):
+    if setup.test is None and is_reducible(dim, width or layout.rows):
         inputs, mixing, target, hidden = reduced(Source(scale, target, inputs_at, weights_at, layout.rows, width))
         noise = inputs_at(jnp.array([dim]))[:, 0]
     else:

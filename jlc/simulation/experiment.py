@@ -10,6 +10,17 @@ from jlc.numerics.arrays import Numbers
 from jlc.simulation.scale_prior import ScalePrior
 
 
+class TestSet(NamedTuple):
+    """A shifted test distribution, over all of the input's directions."""
+
+    root: Numbers
+    """A root of Σ′/dim, so that the mean square of a prediction is ‖root·w‖²."""
+    teacher: Numbers
+    """Training's."""
+    change: Numbers
+    """What the test teacher adds to it."""
+
+
 class Setup(NamedTuple):
     """The numbers of one setup. With a leading axis, those of several."""
 
@@ -26,6 +37,7 @@ class Setup(NamedTuple):
     valid: Numbers
     scale_prior: ScalePrior | None
     """For learned features."""
+    test: TestSet | None = None
 
 
 class Layout(NamedTuple):

@@ -6,12 +6,12 @@ from jax import Array
 from jlc.numerics.arrays import matmul
 from jlc.numerics.marks import mark
 from jlc.simulation.cholesky_fits import fit_by_cholesky
-from jlc.simulation.drawing import draw
 from jlc.simulation.experiment import Layout, Setup
 from jlc.simulation.jobs import Outcome, Trial
 from jlc.simulation.learned import fit_by_svd, rescale
 from jlc.simulation.qr_fits import fit_by_qr
 from jlc.simulation.regression import Fits, Regression, prefixes, squared_norms
+from jlc.simulation.shifted import draw_trial
 
 
 def methods(layout: Layout) -> tuple[Trial, ...]:
@@ -31,13 +31,13 @@ def measure(problem: Regression, target: Array, fits: Fits, setup: Setup) -> Out
 
 def _cholesky_trial(key: Array, setup: Setup, wanted: Array, layout: Layout) -> Outcome:
     setup = _marked(setup)
-    problem, target = draw(key, setup, layout)
+    problem, target = draw_trial(key, setup, layout)
     return measure(problem, target, _rescaled(fit_by_cholesky(problem, setup, layout), problem, setup), setup)
 
 
 def _qr_trial(key: Array, setup: Setup, wanted: Array, layout: Layout) -> Outcome:
     setup = _marked(setup)
-    problem, target = draw(key, setup, layout)
+    problem, target = draw_trial(key, setup, layout)
     fits = fit_by_qr(problem, setup.ridge, setup.n_samples, wanted, layout)
     return measure(problem, target, _rescaled(fits, problem, setup), setup)
 
@@ -45,7 +45,7 @@ def _qr_trial(key: Array, setup: Setup, wanted: Array, layout: Layout) -> Outcom
 def _svd_trial(key: Array, setup: Setup, wanted: Array, layout: Layout) -> Outcome:
     assert setup.scale_prior is not None
     marked = _marked(setup)
-    problem, target = draw(key, marked, layout)
+    problem, target = draw_trial(key, marked, layout)
     return measure(problem, target, fit_by_svd(problem, marked, setup.scale_prior, wanted), marked)
 
 

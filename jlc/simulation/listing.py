@@ -4,7 +4,7 @@ import numpy as np
 
 from jlc.numerics.arrays import Numbers, namespace
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE
-from jlc.problem.spectra import Empirical, PowerLaw, Spectrum, listed_indices
+from jlc.problem.spectra import PowerLaw, Spectrum
 from jlc.problem.tasks import Task
 
 
@@ -17,10 +17,9 @@ def list_variances(spectrum: Spectrum, sizes: np.ndarray) -> tuple[Numbers, Numb
 
 def list_teacher(task: Task, dims: np.ndarray) -> Numbers:
     """The teacher's coordinate along each of the input's eigenvalues."""
-    teacher, spectrum = np.ones(()) if task.teacher is None else task.teacher, task.spectrum
-    if teacher.ndim and isinstance(spectrum, Empirical):
-        return _padded(dims, {n: teacher[listed_indices(spectrum, n)] for n in np.unique(dims).tolist()})
-    return teacher * np.ones(dims.max())
+    if (listed := task._listed_teacher()) is not None:
+        return _padded(dims, {n: task.spectrum._listed_teacher(listed, n) for n in np.unique(dims).tolist()})
+    return (1 if task.teacher is None else task.teacher) * np.ones(dims.max())
 
 
 def _padded(sizes: np.ndarray, lists: dict[int, Numbers]) -> Numbers:

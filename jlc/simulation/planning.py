@@ -9,7 +9,7 @@ import numpy as np
 
 from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
 from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, counts
-from jlc.problem.models import LearnedFeatures, Model, problem_shape
+from jlc.problem.models import Model, problem_shape
 from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
 from jlc.runtime.hardware import device_memory, require_memory
@@ -20,6 +20,7 @@ from jlc.simulation.jobs import Experiment
 from jlc.simulation.listing import list_teacher, list_variances
 from jlc.simulation.reduction import BLOCK, is_reducible
 from jlc.simulation.scale_prior import scale_prior
+from jlc.simulation.shifted import list_test
 
 
 class Plan(NamedTuple):
@@ -56,7 +57,9 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
         trailing = np.shape(value)[np.ndim(value) - core :]
         return namespace(value).broadcast_to(value, grid + trailing).reshape(len(curves), *trailing)
 
-    learned = isinstance(model, LearnedFeatures)
+    if task.spectrum._reach() is not None:
+        raise ValueError("an endless task cannot be simulated: give Task.from_power_law a finite dim")
+    learned = model._learns_layers
     sizes, depths = [counts("dim", task.dim)], [np.ones((), int)]
     for number, layer in enumerate(model.layers, 1):
         sizes.append(counts(f"width of layer {number}", layer.width))
@@ -73,6 +76,7 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
             valid = spectrum.scale == 1
         sides.append(_Side(flat(size), flat(depth), flat(variances, 1), flat(valid)))
     teacher = flat(list_teacher(task, sizes[0]), 1)
+    test = list_test(task, sides[0].size, sides[0].variances, teacher)
     scalars = [flat(value) for value in (task.noise_variance, model.ridge, model.prior_variance)]
 
     # A depth of 0 changes the shapes of the matrices, so each pattern of absent layers has its own kernel.
@@ -82,6 +86,7 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
         chosen = [side for side, kept in zip(sides, present, strict=True) if kept]
         own = jax.tree.map(lambda leaf, rows=rows: leaf[rows], (curves, chosen, teacher, scalars))
         setups, layout = _setups(*own, learned=learned, random_teacher=task.teacher is None)
+        setups = setups._replace(test=jax.tree.map(lambda leaf, rows=rows: leaf[rows], test))
         wanted = setups.valid[:, None] & (columns < length)
         groups.append(Experiment(methods(layout), setups, wanted, layout, needed))
     setup, column = np.divmod(np.argsort(points[np.concatenate(members)].ravel()), length)

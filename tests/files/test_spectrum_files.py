@@ -7,12 +7,16 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from jlc.cli.flags import load_spectrum as read_spectrum
+from jlc.cli.flags import Problem
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 MATRIX = np.array([[2.5, -0.5, 0], [-0.5, 2.5, 0], [0, 0, 0.25]])
 EIGENVALUES = [3, 2, 0.25]
+
+
+def read_spectrum(path, column=None):
+    return Problem(spectrum=path, column=column).build()[0].spectrum
 
 
 def read(tmp_path, content):

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal, assert_array_less
 
 import jlc
-from jlc import Empirical, Isotropic, Layer, LearnedFeatures, Linear, PowerLaw, RandomFeatures, Task
+from jlc import Empirical, Isotropic, Layer, LearnedFeatures, Linear, PowerLaw, RandomFeatures, Shift, Task
 
 
 class Case(NamedTuple):
@@ -48,6 +48,8 @@ WEAK_TEACHER = Task(DIM, TWO_LEVELS, [0.5, 2], 0.25)
 SINGULAR = Task(96, Empirical([2, 0]), None, 0.25)
 KERNEL = Task.from_kernel(MODES**-1.2, MODES**-1.5, 0.05)
 BOTTLENECK = RandomFeatures([48, Layer(128, TWO_LEVELS, depth=2)], RIDGES, 2)
+COUPLED = Shift([[1, 0.6], [0.6, 2]], [1.5, -1], 0.1)
+SHIFTED, UNSEEN = (Task(DIM, Empirical([2, weak]), [1, 2], 0.25, COUPLED) for weak in (0.25, 0))
 
 # The first sample count is overparameterised, and the last is bottlenecked or overdetermined.
 CASES = {
@@ -61,6 +63,11 @@ CASES = {
     "weak teacher, learned with a ridge": Case(WEAK_TEACHER, LearnedFeatures([96, 96], 0.3, 4), (24, 72), trials=100),
     "many modes, linear": Case(KERNEL, Linear(RIDGES), (24, 48)),
     "many modes, bottleneck": Case(KERNEL, RandomFeatures([48], RIDGES), (24, 120)),
+    "endless power law, cut": Case(Task.from_power_law(1.2, 1.5, 0.05, 1000), Linear(RIDGES), (24, 48)),
+    "shifted variances, random teacher": Case(Task(DIM, TWO_LEVELS, None, 0.25, Shift([1, 2])), Linear(RIDGES, 2)),
+    "shifted covariance and teacher, bottleneck": Case(SHIFTED, RandomFeatures([48], RIDGES, 2)),
+    "shifted, learned": Case(SHIFTED, LearnedFeatures([96, 96], 0, 4), trials=100),
+    "shifted into unseen directions": Case(UNSEEN, RandomFeatures([192], RIDGES, 2), (24, 240)),
 }
 QUICK = "singular covariance, random teacher"
 

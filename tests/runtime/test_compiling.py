@@ -1,0 +1,73 @@
+"""What compiles, and what stays compiled."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jlc
+from jlc.runtime.compiling import MOST_PROGRAMS, run
+
+
+def flat(length):
+    return jlc.Task(100, jlc.Empirical(np.ones(length)))
+
+
+def test_new_lengths_patterns_and_layers_share_one_kernel(compilations):
+    jlc.predict(flat(3), jlc.RandomFeatures([200]), 50)
+    compilations.clear()
+    for length, widths, p in [
+        (5000, [300], np.arange(1.0, 100)),
+        (64, [300, 400], np.full(1000, 50.0)),
+        (301, [np.c_[[200.0, 300]], 400, 500, 600], np.array([10.0, 20, 30])),
+        (1, [np.arange(100.0, 110)], 50),
+        (2, [300], np.zeros(0)),
+    ]:
+        result = jlc.predict(flat(length), jlc.RandomFeatures(widths), p)
+        expected = (1 - p / 100) * (1 + sum(p / (n - p) for n in widths))
+        assert_allclose(result.excess_error, expected, rtol=1e-12)
+        assert result.kappa.shape == (*np.shape(expected), 1 + len(widths))
+    for length in range(100, 130):
+        jlc.predict(jlc.Task(100, jlc.Empirical(np.arange(1.0, length) ** -1.5)), jlc.RandomFeatures([200]), 50)
+    assert not compilations
+
+
+def test_many_points_come_back_in_their_places():
+    p = np.linspace(1, 99, 20_001).reshape(3, -1)
+    assert_allclose(jlc.predict(jlc.Task(100), jlc.Linear(), p).excess_error, 1 - p / 100, rtol=1e-12)
+
+
+def test_layers_of_several_kinds_keep_their_order():
+    layers = [
+        jlc.Layer(100, jlc.Empirical([2, 2])),
+        jlc.Layer(150, jlc.Isotropic(3)),
+        jlc.Layer(250, jlc.Empirical([5])),
+    ]
+    assert_allclose(jlc.predict(jlc.Task(100), jlc.RandomFeatures(layers), 50).kappa, [1, 2, 6, 20])
+
+
+@pytest.mark.slow
+def test_a_new_lambda_with_the_same_body_does_not_compile(compilations):
+    def best(dim, budget):
+        options = {"cost": lambda model, p: model.layers[0].width * p, "budget": budget, "integer": True}
+        found = jlc.optimize(
+            jlc.Task(dim), jlc.RandomFeatures([60]), 50, over={"width": (51, 1e4)}, metric="excess_error", **options
+        )
+        return np.asarray(found.model.layers[0].width).tolist()
+
+    assert best(100, 5025) == 100
+    compilations.clear()
+    assert [best(120, 7010), best(90, [4000, 6049])] == [140, [80, 120]]
+    assert not compilations
+
+
+def test_compiled_code_is_bounded():
+    def scaled(x, factor):
+        return x * factor
+
+    def programs_after(factors):
+        assert [float(run(scaled, 1.0, factor=factor)) for factor in factors] == list(factors)
+        return len(jax.devices()[0].client.live_executables())
+
+    # Earlier programs only leave, so the count cannot grow once the cache is full.
+    assert programs_after(range(2, 2 + MOST_PROGRAMS)) >= programs_after(range(100, 120))
