@@ -13,8 +13,8 @@ import pytest
 import jlc
 
 ROOT = Path(__file__).parent.parent
-ORDER = "numerics runtime files estimation problem theory simulation search sweeps forecasting approximations plot figures cli"
-ORDER = ORDER.split()
+ORDER = ["numerics", "runtime", "files", "estimation", "problem", "theory", "simulation", "search", "sweeps"]
+ORDER += ["forecasting", "approximations", "plot", "figures", "cli"]
 
 
 def packages_imported(tree):

@@ -55,7 +55,7 @@ def compiled(
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _differentiated(function: Callable[..., Result], static: _Static, arrays: tuple[Any, ...]) -> Result:
-    """Under a `grad` without a `jit`, JAX would refuse our options. So we linearize, in an outermost call of our own."""
+    """Under a `grad` without a `jit`, JAX would refuse our options. So we linearize in a call of our own."""
     return compiled(function, *arrays, **dict(static))(*arrays)
 
 

@@ -20,7 +20,8 @@ def total(decay, exponent, kappa, power):
 def exact(decay, target, kappa, ridge, noise):
     """The sample count that has this κ, and the excess error there."""
     p = (total(decay, decay, kappa, 1) + ridge) / kappa
-    return p, (total(decay, target, kappa, 2) + noise) / (1 - total(decay, 2 * decay, kappa, 2) / kappa**2 / p) - noise
+    share = total(decay, 2 * decay, kappa, 2) / kappa**2 / p
+    return p, (total(decay, target, kappa, 2) + share * noise) / (1 - share)
 
 
 @pytest.mark.parametrize(("decay", "target"), [(1.05, 1.05), (1.5, 2), (3, 1.2), (6, 14)])
@@ -41,6 +42,7 @@ def test_scaling_exponents_with_no_peak_or_phase(decay, target):
     assert jlc.predict(jlc.Task.from_power_law(decay, target), jlc.Linear(), 1e40).status == jlc.Status.NOT_CONVERGED
 
 
+@pytest.mark.slow
 def test_the_exponent_at_the_best_ridge():
     task, sizes = jlc.Task.from_power_law(1.5, 2.5, 0.1), np.array([1e8, 1e12])
     best = jlc.optimize(task, jlc.Linear(1), sizes, over={"ridge": (1e-3, 1e9)}, metric="excess_error")

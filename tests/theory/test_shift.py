@@ -62,8 +62,8 @@ def test_a_layer_as_wide_as_the_rank_is_a_pole_for_unseen_directions():
         task = jlc.Task(100, jlc.Empirical([1, 0]), [1, 1], test=jlc.Shift([1, unseen]))
         return jlc.predict(task, jlc.RandomFeatures([[50, 100, np.inf]]), 200).excess_error
 
-    # The layer adds ‖ŵ‖²·rank/(width − rank) to each unseen coordinate's own error.
-    assert_allclose(error(1), [np.inf, 1.5, 0.5])
+    # The layer adds the variance ‖ŵ‖²/(width − rank) to each unseen coordinate's own error of 1.
+    assert_allclose(error(1), [np.inf, 1, 0.5])
     assert_allclose(error(0), 0, atol=1e-15)
 
 
