@@ -1,0 +1,78 @@
+"""The elementwise function of a nonlinear layer."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import is_concrete, precision
+from jlc.runtime.programs import Program, trace
+
+Activation = Callable[[Array], Array]
+
+NAMED: dict[str, Activation] = {
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "erf": jax.lax.erf,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+}
+MOST_DEPTH = 1000
+
+
+@jax.tree_util.register_static
+class Named(str):
+    """One of `NAMED`: a string that is part of a pytree's structure, and not a leaf."""
+
+    def __call__(self, x: Array) -> Array:
+        return NAMED[self](x)
+
+
+def checked_activation(activation: Any) -> Activation:
+    """The activation as a pytree. A callable that is one already, such as an Equinox module, keeps its leaves."""
+    allowed = f"activation must be None, {', '.join(map(repr, NAMED))} or an elementwise JAX function"
+    if isinstance(activation, str):
+        if activation not in NAMED:
+            raise ValueError(f"{allowed}, got {activation!r:.80}")
+        return Named(activation)
+    if not callable(activation):
+        raise TypeError(f"{allowed}, got {activation!r:.80}")
+    try:
+        result = jax.eval_shape(lambda x: activation(x), jax.ShapeDtypeStruct((), precision().dtype))
+    except (TypeError, ValueError, IndexError) as error:
+        raise TypeError(f"{allowed}, but {activation!r:.80} fails on one traced number") from error
+    if getattr(result, "shape", None) != () or result.dtype.kind == "c":
+        raise TypeError(f"{allowed}, but {activation!r:.80} turns one number into {result}")
+    return jax.tree_util.Partial(activation) if jax.tree_util.all_leaves([activation]) else activation
+
+
+def greatest_depth(depth: Any) -> int:
+    """How many layers a nonlinear layer's `depth` can stand for."""
+    if not is_concrete(depth):
+        raise TypeError("the depth of a nonlinear layer cannot be traced: pass a whole number, or an array of them")
+    depth = np.asarray(depth)
+    if (wrong := (depth != np.rint(depth)) | (depth > MOST_DEPTH)).any():
+        raise ValueError(
+            f"the depth of a nonlinear layer must be a whole number up to {MOST_DEPTH}, got {depth[wrong].flat[0]:g}"
+        )
+    return int(depth.max(initial=0))
+
+
+def as_program(activation: Activation) -> Program:
+    """The activation of one number, with whatever it closes over as leaves."""
+    return (_named_program if isinstance(activation, Named) else _program)(activation, precision().dtype)
+
+
+def elementwise(program: Program, x: Array) -> Array:
+    """The activation of every entry."""
+    return jax.vmap(program)(x.ravel()).reshape(x.shape)
+
+
+def _program(activation: Activation, dtype: np.dtype) -> Program:
+    return trace(lambda x: jnp.asarray(activation(x)).astype(dtype), jax.ShapeDtypeStruct((), dtype))
+
+
+_named_program = lru_cache(maxsize=2 * len(NAMED))(_program)

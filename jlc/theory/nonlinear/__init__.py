@@ -1,0 +1,1 @@
+"""Random features with nonlinear layers, by Gaussian equivalence."""
