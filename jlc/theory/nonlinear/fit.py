@@ -53,12 +53,15 @@ def fit_nonlinear(system: System) -> NonlinearFit:
     g, mu = zetas[0] * used * own.aa, free * own.ab
     # In a linear network 1 − ζ₀ is the slack itself. Otherwise the links' share of ζ keeps it away from 0.
     one_less_g = jnp.where(network.top[0], slack, 1 - zetas[0]) + zetas[0] * mu
-    u, z, added = _sensitivities(network, y, unit, zetas, mu, moments, averages)
+    # Where no link adds noise the input's own gap can close. Then z vanishes with it, and is divided by `unit` instead.
+    closes = network.top[0] & data.gap.least & ~samples.least
+    over_unit = own.ab * divide(data.gap.spare + y[0], y[0], ~data.gap.pinned & (y[0] > 0), 1) / (1 + y[0])
+    u, z, added = _sensitivities(network, y, unit, zetas, jnp.where(closes, over_unit, mu), moments, averages)
+    z, unit = z * unit, jnp.where(closes, 1, unit)
 
     power, noise = system.teacher**2 * data.rank * own.h * free, system.noise_variance
     remainder, bias, unseen = power * own.tilted_a, power * free * own.tilted_ab, power * used * own.tilted_aa
-    # Where the input's own gap closes, z and every term vanish with it, and are already divided by it.
-    v, denominator = unit * g + added, slack * (unit + u) + zeta * z * unit
+    v, denominator = unit * g + added, slack * (unit + u) + zeta * z
     excess = (poles.without_signal(u * remainder + unit * bias) + v * noise) / denominator
     of_features, of_both = u / (unit + u), (added - g * u) / (denominator * one_less_g)
     never, of_signal = jnp.array(False), poles.of_signal(remainder)
