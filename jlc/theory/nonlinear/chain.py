@@ -1,11 +1,10 @@
-"""A model's nonlinear layers as a chain of links, one for each repeat, and whether the theory can be trusted on it."""
+"""A model's nonlinear layers as a chain of links, one for each repeat."""
 
 import itertools
-import warnings
 
 import numpy as np
 
-from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host
+from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host, side_by_side
 from jlc.numerics.records import broadcast, pytree, static
 from jlc.problem.activations import as_program, greatest_depth
 from jlc.problem.models import Layer, Model
@@ -15,7 +14,6 @@ from jlc.runtime.batching import Batching, over_points
 from jlc.theory.nonlinear.units import Block, Units, VaryingUnits, propagate
 from jlc.theory.status import Status
 
-TRUSTED_RATIO = 0.1
 _ODD = ("tanh", "erf")
 _TAIL = 40
 """A power law's rule ends at the quantile exp(−_TAIL)."""
@@ -26,7 +24,7 @@ class Chain:
     """What a `System` knows of its nonlinear layers."""
 
     units: Units
-    concentrations: tuple[Numbers, ...] = broadcast()
+    concentrations: Numbers = broadcast(1)
     """E[s²]/E[s]², of the input and of each layer."""
     links: tuple[int, ...] = static()
     """How many each layer takes up: 0 for a linear one."""
@@ -40,11 +38,14 @@ class Chain:
         return np.concatenate([np.arange(count) for count in self.links])
 
 
-def chain_of(task: Task, model: Model) -> Chain:
+def chain_of(task: Task, model: Model, n_samples: Numbers) -> Chain:
     """Pass the inputs' variance up through the layers."""
     task, layers = on_host((task, model.layers))
     links = tuple(map(_links, layers))
     last = max(index for index, count in enumerate(links) if count)
+    sizes = [n_samples, *(layer.width for layer in layers[last:])]
+    if is_concrete(sizes) and np.isinf(side_by_side(sizes)).all(-1).any():
+        raise ValueError("n_samples and the width of the last nonlinear layer cannot both be infinite: make one finite")
     moments = [_moments(spectrum) for spectrum in (task.spectrum, *(layer.spectrum for layer in layers))]
     for index, (mean, _) in enumerate(moments[: last + 2]):
         if is_concrete(mean) and np.isinf(mean).any():
@@ -74,18 +75,8 @@ def chain_of(task: Task, model: Model) -> Chain:
             "the variance of an activation could not be found: it must be finite, not constant, and smooth but for a "
             "few kinks or steps. In a deep network, choose scales at which it neither vanishes nor overflows"
         )
-    return Chain((VaryingUnits if status.ndim else Units)(**fields), tuple(ratio for _, ratio in moments), links)
-
-
-def warn_of_ratio(ratio: Numbers) -> None:
-    """Say so if a concrete `equivalence_ratio` is too high."""
-    if is_concrete(ratio) and (high := np.asarray(ratio)[np.asarray(ratio) > TRUSTED_RATIO]).size:
-        warnings.warn(
-            f"equivalence_ratio reaches {high.max():.3g}, above {TRUSTED_RATIO}: the inputs of a nonlinear layer span "
-            "too few directions for so many samples and units, so the prediction can be off by 20% or more. Check it "
-            "with simulate, or with measure on real rows",
-            stacklevel=3,
-        )
+    concentrations = side_by_side([ratio for _, ratio in moments])
+    return Chain((VaryingUnits if status.ndim else Units)(**fields), concentrations, links)
 
 
 def _links(layer: Layer) -> int:
@@ -101,9 +92,10 @@ def _moments(spectrum: Spectrum) -> tuple[Numbers, Numbers]:
         return mean, ratio * namespace(ratio).ones(())
     values, weights = spectrum.quadrature()
     xp = namespace(values, weights)
-    values, weights = xp.asarray(values), xp.asarray(weights) / xp.asarray(weights).sum()
-    mean = (weights * values).sum()
-    return mean, (weights * (values / mean) ** 2).sum()
+    values, weights = xp.asarray(values), xp.asarray(weights)
+    weights = weights / weights.sum(-1, keepdims=True)
+    mean = (weights * values).sum(-1, keepdims=True)
+    return mean[..., 0], (weights * (values / mean) ** 2).sum(-1)
 
 
 def _variances(spectrum: Spectrum) -> tuple[Numbers, Numbers, Numbers]:

@@ -19,7 +19,7 @@ from jlc.numerics.arrays import divide
 from jlc.numerics.measures import Moments
 from jlc.theory.equation import Factor, Solution
 from jlc.theory.errors import Errors, _spread
-from jlc.theory.limits import Poles
+from jlc.theory.limits import Poles, within_reach
 from jlc.theory.nonlinear.network import Averages, Network
 from jlc.theory.nonlinear.solver import solve_network
 from jlc.theory.system import System
@@ -30,6 +30,7 @@ class NonlinearFit(NamedTuple):
 
     solution: Solution
     """Of the equation at the top."""
+    converged: Array
     errors: Errors
     parts: dict[str, tuple[Array, Array]]
     """Each field of `Decomposition`, and whether it is infinite."""
@@ -75,7 +76,8 @@ def fit_nonlinear(system: System) -> NonlinearFit:
     }
     train = jnp.where(poles.either, 0, slack**2 * (excess + noise))
     errors = Errors(excess, train, _spread(solution, poles), (poles.either & (noise > 0)) | of_signal)
-    return NonlinearFit(solution, errors, parts, *_by_layer(system, network, root.y, moments, averages))
+    converged = root.converged & jnp.isfinite(excess) & within_reach(system, solution)
+    return NonlinearFit(solution, converged, errors, parts, *_by_layer(system, network, root.y, moments, averages))
 
 
 def _sensitivities(
@@ -135,14 +137,3 @@ def _by_layer(
         table = table.at[:, members].add(jnp.where(is_linear[members], stack, 0))
     kappa, mu = jnp.column_stack([data, table])
     return kappa, mu
-
-
-def equivalence_ratio(system: System) -> Array:
-    """X = min(p, top width)/d², where 1/d sums E[s²]/(n·E[s]²) over all that lies below the last nonlinear layer."""
-    assert system.chain is not None
-    (data, *layers), index, present = system.chain.concentrations, jnp.arange(system.depths.size), system.depths > 0
-    last = jnp.where(present & (np.array(system.chain.links) > 0), index, -1).max()
-    below = jnp.where(index <= last, system.depths, 0) - (index == last)
-    inverse = data / system.dim + jnp.where(below > 0, below * jnp.stack(layers) / system.widths, 0).sum()
-    size = jnp.minimum(system.n_samples, system.widths[jnp.where(present, index, 0).max()])
-    return jax.lax.stop_gradient(jnp.where((last >= 0) & (size > 0), size * inverse**2, 0))

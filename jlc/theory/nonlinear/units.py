@@ -106,7 +106,7 @@ def _link(block: Block, variances: Array, count: int, below: _Signal, present: A
     linear, noise, squared_mean = (dot(weights, x) for x in (own.linear**2, own.residual, own.mean**2))
     above = _Signal(block.rank * (linear + noise), block.rank * squared_mean + (1 - block.rank) * at_zero**2)
     # A constant activation varies by rounding alone.
-    resolved = (jnp.abs(weights) @ ~own.resolved < eps**0.5) & (linear + noise > (64 * eps) ** 2 * squared_mean)
+    resolved = (jnp.where(own.resolved, 0, jnp.abs(weights)).sum() < eps**0.5) & (linear + noise > (64 * eps) ** 2 * squared_mean)
     usable = present & resolved & POSITIVE.holds(above.variance)
 
     # The floors keep an even activation, a linear one and dead units within the range of logarithms.
