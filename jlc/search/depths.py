@@ -1,0 +1,80 @@
+"""Depths that no descent can follow, since a nonlinear layer's units change with them: each whole value is tried."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
+from jlc.problem.models import Layer, Model
+from jlc.problem.spectra import Isotropic
+from jlc.search.variables import Variable
+
+MOST_COMBINATIONS = 256
+
+
+class DepthGrid(NamedTuple):
+    """Every combination of the depths that are `listed`, shallowest first."""
+
+    variables: tuple[Variable, ...]
+    listed: np.ndarray
+    """Which of the variables."""
+    values: np.ndarray
+    """A row for each combination, and a column for each variable."""
+
+    @staticmethod
+    def of(
+        model: Model, variables: tuple[Variable, ...], low: Numbers, high: Numbers, integer: bool
+    ) -> "DepthGrid | None":
+        """`None` if no such depth varies."""
+        listed = np.array([name == "depth" and _shapes_units(model.layers[layer:]) for name, layer in variables])
+        if not listed.any():
+            return None
+        if not integer:
+            raise ValueError(
+                "the depth of a nonlinear layer, or of a layer that rescales its inputs, is searched in whole "
+                "numbers only: pass integer=True"
+            )
+        if not is_concrete(low, high):
+            raise TypeError("the bounds in over cannot be traced where they include the depth of a nonlinear layer")
+        first, last = low.reshape(-1, listed.size).min(0), high.reshape(-1, listed.size).max(0)
+        ranges = [range(int(a), int(b) + 1) if own else [0] for a, b, own in zip(first, last, listed, strict=True)]
+        if (count := math.prod(map(len, ranges))) > MOST_COMBINATIONS:
+            raise ValueError(
+                f"the depths of nonlinear layers can take at most {MOST_COMBINATIONS} combinations, got {count}: "
+                "narrow their ranges"
+            )
+        return DepthGrid(variables, listed, np.array(sorted(itertools.product(*ranges), key=sum), float))
+
+    def spread(self, model: Model, low: np.ndarray, high: np.ndarray, ndim: int) -> tuple[Model, Numbers, Numbers]:
+        """The model and the bounds, with the combinations along an axis in front of `ndim` others."""
+        values = np.clip(self.values.reshape(-1, *[1] * ndim, self.listed.size), low, high)
+        return self.deepened(model, values), np.where(self.listed, values, low), np.where(self.listed, values, high)
+
+    def deepened(self, model: Model, values: np.ndarray) -> Model:
+        """The model with the listed depths set from the last axis of `values`."""
+        layers = list(model.layers)
+        for column in np.flatnonzero(self.listed):
+            index = self.variables[column].layer or 0
+            layers[index] = Layer(layers[index].width, layers[index].spectrum, values[..., column], layers[index].activation)
+        return eqx.tree_at(lambda model: model.layers, model, tuple(layers))
+
+    @staticmethod
+    def best(metrics: Array, field: Array) -> Array:
+        """The entries of `field` at the first combination whose metric is least, to rounding."""
+        xp = namespace(metrics, field)
+        metrics = xp.where(xp.isnan(metrics), np.inf, metrics)
+        least = metrics.min(0)
+        index = (metrics <= least + 256 * precision().eps * xp.abs(least)).argmax(0)
+        return jnp.asarray(xp.take_along_axis(field, index.reshape(1, *index.shape, *[1] * (field.ndim - metrics.ndim)), 0)[0])
+
+
+def _shapes_units(layers: tuple[Layer, ...]) -> bool:
+    """Whether the first layer is nonlinear, or may change the variance that reaches one that is."""
+    own, spectrum = layers[0], layers[0].spectrum
+    neutral = isinstance(spectrum, Isotropic) and is_concrete(spectrum) and bool(np.all(spectrum.scale == 1))
+    return own.activation is not None or (not neutral and any(layer.activation is not None for layer in layers))
