@@ -12,13 +12,16 @@ from scipy import linalg
 from jlc.estimation.rows import Rows, checked_rows
 from jlc.numerics.arrays import is_concrete
 from jlc.numerics.records import Record
+from jlc.problem.activations import Activation, as_program, elementwise
 from jlc.problem.checks import count, counts, random_key
 from jlc.problem.models import Layer, LearnedFeatures, Model, problem_shape
 from jlc.problem.spectra import Isotropic, PowerLaw
 from jlc.problem.tasks import Task
+from jlc.runtime.compiling import run
 from jlc.runtime.hardware import host_memory, require_memory
 
 _MOST_TEST_ROWS = 10_000
+_BLOCK = 1 << 16
 FeatureMap = Callable[[np.ndarray], np.ndarray]
 
 
@@ -35,6 +38,7 @@ def measure(key: Any, X: Any, y: Any, model: Model, n_samples: Any, *, trials: i
 
     `ridge` is scikit-learn's `alpha`, and random layers are drawn anew in each trial. Sizes and the
     model's numbers broadcast, and must be concrete. A copy of a training row is never a test row.
+    A unit of a first nonlinear layer computes φ(x·u), for a centred row x and weights u of the layer's variance.
 
     >>> X = np.random.default_rng(0).normal(size=(50, 3))
     >>> bool(measure(jax.random.key(0), X, X @ [1, 2, 3] + 7, jlc.Linear(), 10).test_error < 1e-20)
@@ -95,7 +99,7 @@ def model_at(model: Model, shape: tuple[int, ...], index: Any) -> Model:
     """The model at an index into the shape that its numbers broadcast to."""
 
     def is_listed(node: Any) -> bool:
-        return hasattr(node, "quadrature") and not isinstance(node, Isotropic | PowerLaw)
+        return callable(node) or (hasattr(node, "quadrature") and not isinstance(node, Isotropic | PowerLaw))
 
     def pick(leaf: Any) -> Any:
         return leaf if is_listed(leaf) else np.broadcast_to(leaf, shape)[index]
@@ -105,19 +109,42 @@ def model_at(model: Model, shape: tuple[int, ...], index: Any) -> Model:
 
 def _feature_map(random: np.random.Generator, columns: int, layers: list[Layer]) -> FeatureMap:
     """From centred rows to the last layer. The matrices' entries have variance eigenvalue/width, as in `predict`."""
-    product = None
+    product, steps, kept = None, [], 0.0
     for layer in layers:
-        width = int(counts("width", layer.width))
-        require_memory(24.0 * columns * width, host_memory(), f"a layer of width {width}", "use forecast instead")
+        width, depth = int(counts("width", layer.width)), int(counts("depth", layer.depth, least=0))
+        if layer.activation is not None and depth:
+            kept += 8.0 * width * (columns + (depth - 1) * width + 3 * _MOST_TEST_ROWS)
+        advice = "use forecast instead" if not kept else "use a narrower one"
+        require_memory(24.0 * columns * width + kept, host_memory(), f"a layer of width {width}", advice)
         scale = np.sqrt(np.asarray(layer.spectrum.eigenvalues(width), dtype=float) / width)
-        for _ in range(int(counts("depth", layer.depth, least=0))):
+        for _ in range(depth):
             # Only product·productᵀ matters to a fit, so a wide product can be cut down to a square.
             inputs = columns if product is None else product.shape[1]
             matrix = random.standard_normal((width, inputs)).T * scale
-            if width > inputs:
+            if width > inputs and layer.activation is None:
                 matrix = np.asarray(np.linalg.qr(matrix.T, mode="r")).T
             product = matrix if product is None else product @ matrix
-    return lambda X: X if product is None else X @ product
+            if layer.activation is not None:
+                steps.append((product * np.sqrt(width), layer.activation))
+                product, columns = None, width
+
+    def features(X: np.ndarray) -> np.ndarray:
+        for weights, activation in steps:
+            X = _activate(activation, X @ weights) / np.sqrt(weights.shape[1])
+        return X if product is None else X @ product
+
+    return features
+
+
+def _activate(activation: Activation, fields: np.ndarray) -> np.ndarray:
+    """In float64 like the fits, and in blocks of one size, which compile once."""
+    blocks = np.pad(fields.ravel(), (0, -fields.size % _BLOCK), mode="edge").reshape(-1, _BLOCK)
+    with jax.core.eval_context(), jax.enable_x64(True):
+        program = as_program(activation)
+        values = np.concatenate([np.asarray(run(elementwise, program, block)) for block in blocks])
+    if not np.isfinite(values).all():
+        raise ValueError("the activation is not finite on these rows: rescale X, or lower the layer's scale")
+    return values[: fields.size].reshape(fields.shape)
 
 
 def _test_errors(rows: Rows, order: np.ndarray, size: int, features: FeatureMap, ridges: list[float]) -> list[float]:

@@ -63,6 +63,10 @@ class DepthGrid(NamedTuple):
             layers[index] = Layer(layers[index].width, layers[index].spectrum, values[..., column], layers[index].activation)
         return eqx.tree_at(lambda model: model.layers, model, tuple(layers))
 
+    def at_bound(self, values: Array, flags: Array, low: np.ndarray, high: np.ndarray) -> Array:
+        """The flags, with those of the listed depths set against the caller's own bounds."""
+        return jnp.where(self.listed, jnp.where(values <= low, -1, values >= high), flags).astype(jnp.int32)
+
     @staticmethod
     def best(metrics: Array, field: Array) -> Array:
         """The entries of `field` at the first combination whose metric is least, to rounding."""
