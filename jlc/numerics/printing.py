@@ -20,7 +20,7 @@ def describe(record: Any) -> str:
 
 
 def _fields(record: Any) -> list[str]:
-    values = ((field, vars(record).get(field.name)) for field in dataclasses.fields(record))
+    values = ((field, vars(record).get(field.name)) for field in dataclasses.fields(record) if field.name[0] != "_")
     return [f"{field.name}={_text(value, field.metadata.get('names'))}" for field, value in values if value is not None]
 
 

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jlc.numerics.arrays import Numbers, is_concrete
-from jlc.numerics.records import Record, broadcast, broadcasting
+from jlc.numerics.records import Record, broadcast, broadcasting, static
+from jlc.problem.activations import Activation, checked_activation, greatest_depth
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, WIDTH, common_shape, instance, numbers
 from jlc.problem.spectra import Isotropic, Spectrum
 from jlc.problem.tasks import Task
@@ -16,13 +17,21 @@ class Layer(Record):
     """`depth` hidden layers in a row, each of this `width` and with weights of this `spectrum`.
 
     The depth may be fractional, and 0 removes the layer. A width of `inf` is the kernel limit.
+
+    An `activation` is "relu", "tanh", "erf", "gelu" or an elementwise JAX function. With one, the
+    spectrum is the variance of each unit's incoming weights, and the depth is whole and concrete.
     """
 
     width: Numbers = broadcast()
     spectrum: Spectrum
     depth: Numbers = broadcast()
+    activation: Activation | None = None
+    _greatest_depth: int | None = static(default=None)
+    """Of a nonlinear layer. It sets the shape of arrays where a transformation traces the whole layer."""
 
-    def __init__(self, width: Any, spectrum: Spectrum = Isotropic(), depth: Any = 1) -> None:
+    def __init__(
+        self, width: Any, spectrum: Spectrum = Isotropic(), depth: Any = 1, activation: str | Activation | None = None
+    ) -> None:
         instance("spectrum", spectrum, Spectrum, "a Spectrum, such as Empirical(values) or PowerLaw(decay)")
         self.width = numbers("width", width, WIDTH)
         infinite = is_concrete(self.width, spectrum) and self.width == np.inf
@@ -30,6 +39,8 @@ class Layer(Record):
             raise ValueError("width must be finite where the weights have infinite variance, as from decay 1 on")
         self.spectrum = spectrum
         self.depth = numbers("depth", depth, NON_NEGATIVE)
+        self.activation = None if activation is None else checked_activation(activation)
+        self._greatest_depth = None if activation is None else greatest_depth(self.depth)
 
 
 class Model(Record):
@@ -50,6 +61,13 @@ class Model(Record):
         self.ridge = numbers("ridge", ridge, NON_NEGATIVE)
         self.prior_variance = numbers("prior_variance", prior_variance, POSITIVE)
 
+    def _is_nonlinear(self) -> bool:
+        return any(layer.activation is not None for layer in self.layers)
+
+    def _require_linear(self, user: str, advice: str) -> None:
+        if self._is_nonlinear():
+            raise ValueError(f"{user} does not cover nonlinear layers, which have an activation: {advice}")
+
 
 def _layer(entry: Any, number: int) -> Layer:
     try:
@@ -66,7 +84,7 @@ class Linear(Model):
 
 
 class RandomFeatures(Model):
-    """A deep linear network with fixed random hidden layers: only the readout is trained.
+    """A deep network with fixed random hidden layers: only the readout is trained.
 
     `layers` is a list or tuple of `Layer`s, in which a bare number or array is a width.
     """
@@ -85,6 +103,7 @@ class LearnedFeatures(Model):
 
     def __init__(self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1) -> None:
         super().__init__(layers, ridge, prior_variance)
+        self._require_linear("LearnedFeatures", "use RandomFeatures")
         for number, layer in enumerate(self.layers, 1):
             spectrum = layer.spectrum
             if not isinstance(spectrum, Isotropic) or (is_concrete(spectrum) and np.any(spectrum.scale != 1)):
@@ -98,6 +117,8 @@ def problem_shape(task: Task, model: Model, **others: Any) -> tuple[int, ...]:
     """The shape to which every number of a task and a model broadcasts, together with `others`."""
     instance("task", task, Task, "a Task")
     instance("model", model, Model, "a Linear, RandomFeatures or LearnedFeatures model")
+    if task.test is not None:
+        model._require_linear("a shift", "leave out the task's `test`")
     named = others | broadcasting(task) | broadcasting(model) | broadcasting(task.spectrum, " of the task")
     for owner, part in ("target", task.teacher), ("test", task.test):
         if isinstance(part, Record):

@@ -60,7 +60,9 @@ class DepthGrid(NamedTuple):
         layers = list(model.layers)
         for column in np.flatnonzero(self.listed):
             index = self.variables[column].layer or 0
-            layers[index] = Layer(layers[index].width, layers[index].spectrum, values[..., column], layers[index].activation)
+            layers[index] = Layer(
+                layers[index].width, layers[index].spectrum, values[..., column], layers[index].activation
+            )
         return eqx.tree_at(lambda model: model.layers, model, tuple(layers))
 
     def at_bound(self, values: Array, flags: Array, low: np.ndarray, high: np.ndarray) -> Array:
@@ -74,7 +76,9 @@ class DepthGrid(NamedTuple):
         metrics = xp.where(xp.isnan(metrics), np.inf, metrics)
         least = metrics.min(0)
         index = (metrics <= least + 256 * precision().eps * xp.abs(least)).argmax(0)
-        return jnp.asarray(xp.take_along_axis(field, index.reshape(1, *index.shape, *[1] * (field.ndim - metrics.ndim)), 0)[0])
+        return jnp.asarray(
+            xp.take_along_axis(field, index.reshape(1, *index.shape, *[1] * (field.ndim - metrics.ndim)), 0)[0]
+        )
 
 
 def _shapes_units(layers: tuple[Layer, ...]) -> bool:

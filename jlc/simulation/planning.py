@@ -59,6 +59,7 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
 
     if task.spectrum._reach() is not None:
         raise ValueError("an endless task cannot be simulated: give Task.from_power_law a finite dim")
+    model._require_linear("simulate", "use predict")
     learned = model._learns_layers
     sizes, depths = [counts("dim", task.dim)], [np.ones((), int)]
     for number, layer in enumerate(model.layers, 1):

@@ -15,6 +15,8 @@ from jlc.runtime.batching import over_points
 from jlc.theory.equation import Equation, solve
 from jlc.theory.errors import terms
 from jlc.theory.limits import finish, infinite_variances, is_steep, with_steep_ridge, within_reach
+from jlc.theory.nonlinear.equivalence import warn_if_untrusted
+from jlc.theory.nonlinear.fit import fit_nonlinear
 from jlc.theory.system import System, assemble_padded
 from jlc.theory.validity import conclude, sanitise
 
@@ -49,7 +51,19 @@ def decompose(task: Task, model: Model, n_samples: Any) -> Decomposition:
         raise TypeError("model must have fixed features (Linear or RandomFeatures), got LearnedFeatures")
     if system.shift is not None:
         raise ValueError("decompose does not cover a test covariance or teacher: use predict, or leave out the shift")
-    return over_points(_decompose_point, system)
+    if system.chain is None:
+        return over_points(_decompose_point, system)
+    warn_if_untrusted(system)
+    return over_points(_decompose_nonlinear_point, system)
+
+
+def _decompose_nonlinear_point(system: System) -> Decomposition:
+    system, status = sanitise(system)
+    fit = fit_nonlinear(with_steep_ridge(system))
+    steep, status = is_steep(fit.solution), conclude(status, fit.converged)
+    return Decomposition(
+        **{name: finish(part, steep, status, infinite) for name, (part, infinite) in fit.parts.items()}
+    )
 
 
 def _decompose_point(system: System) -> Decomposition:

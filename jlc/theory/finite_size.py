@@ -39,6 +39,7 @@ def finite_size(task: Task, model: Model, n_samples: Any) -> FiniteSize:
     advice = "use simulate, or predict for large sizes"
     if system.shift is not None:
         raise ValueError(f"finite_size does not cover a test covariance or teacher: {advice}")
+    model._require_linear("finite_size", advice)
     if model._learns_layers:
         raise ValueError(f"finite_size covers fixed features only, got LearnedFeatures: {advice}")
     for spectrum in (task.spectrum, *(layer.spectrum for layer in model.layers)):

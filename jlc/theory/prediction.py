@@ -16,6 +16,8 @@ from jlc.theory.equation import Equation, Solution, solve
 from jlc.theory.errors import Errors, errors
 from jlc.theory.learned import solve_learned
 from jlc.theory.limits import finish, infinite_variances, is_steep, with_steep_ridge, within_reach
+from jlc.theory.nonlinear.equivalence import equivalence_ratio, warn_if_untrusted
+from jlc.theory.nonlinear.fit import NonlinearFit, fit_nonlinear
 from jlc.theory.shift import shifted
 from jlc.theory.status import Phase, Status
 from jlc.theory.system import System, assemble_padded
@@ -49,6 +51,8 @@ class Prediction(Record):
     """The factor by which learned features scale the prior variance; 1 for fixed features."""
     status: Array = coded(Status)
     """Values of `Status`."""
+    equivalence_ratio: Array | None = None
+    """With nonlinear layers: how far their inputs are from normal. Above 0.1, check the errors with `simulate`."""
 
 
 def check_metric(metric: Any, *others: str) -> None:
@@ -72,6 +76,7 @@ def predict(task: Task, model: Model, n_samples: Any) -> Prediction:
     if not system.learned and places != list(range(system.widths.shape[-1])):
         fields, columns = vars(prediction), [0, *(place + 1 for place in places)]
         fields.update(kappa=fields["kappa"][..., columns], mu=fields["mu"][..., columns])
+    warn_if_untrusted(system)
     return prediction
 
 
@@ -83,6 +88,7 @@ class _Fit(NamedTuple):
     scale: Array
     errors: Errors
     status: Array
+    nonlinear: NonlinearFit | None = None
 
     def report(self, value: Array, infinite: Array | bool = False) -> Array:
         return finish(value, is_steep(self.solution), self.status, infinite)
@@ -98,6 +104,9 @@ class _Fit(NamedTuple):
 
 
 def _fit(system: System, status: Array) -> _Fit:
+    if system.chain is not None:
+        fit = fit_nonlinear(system)
+        return _Fit(system, fit.solution, jnp.ones(()), fit.errors, conclude(status, fit.converged), fit)
     if system.learned:
         solution, scale, found = solve_learned(system)
     else:
@@ -129,6 +138,8 @@ def predict_point(system: System) -> Prediction:
         kappas.append(jnp.where(counts, divide(moments.h * free, used, used > 0, jnp.inf), 0))
         mus.append(jnp.where(counts, moments.ab * free, 0))
 
+    if fit.nonlinear is not None:
+        kappas, mus = ([row[0], *system.split(row[1:])] for row in (fit.nonlinear.kappa, fit.nonlinear.mu))
     endless = system.reach is not None
     if endless:
         kappas[0] /= system.dim
@@ -146,4 +157,5 @@ def predict_point(system: System) -> Prediction:
         mu=by_layer(mus),
         prior_scale=report(fit.scale, system.learned and fit.errors.diverges & rescaled),
         status=fit.status,
+        equivalence_ratio=None if system.chain is None else equivalence_ratio(system),
     )

@@ -8,13 +8,14 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Numbers, padded_size, side_by_side
-from jlc.numerics.measures import Measure
+from jlc.numerics.measures import Measure, Point
 from jlc.numerics.records import broadcast, pytree, stacked, static
 from jlc.problem.checks import SAMPLES, numbers
-from jlc.problem.models import Model, problem_shape
+from jlc.problem.models import Layer, Model, problem_shape
 from jlc.problem.shifts import ShiftWeights
 from jlc.problem.tasks import Task
 from jlc.runtime.compiling import is_eager
+from jlc.theory.nonlinear.chain import Chain, chain_of
 
 _FEWEST_LAYERS = 4
 
@@ -51,6 +52,8 @@ class System:
     test_noise: Numbers | None = broadcast(default=None)
     reach: Numbers | None = broadcast(default=None)
     """For an endless spectrum, whose `dim` here is nominal: the most degrees of freedom at which it is exact."""
+    chain: Chain | None = None
+    """Nonlinear layers. Their stacks give only their ranks."""
 
     @property
     def noise_floor(self) -> Numbers:
@@ -91,9 +94,9 @@ def assemble_padded(task: Task, model: Model, n_samples: Any) -> tuple[System, l
 
     In an eager call, layers of depth 0 fill each stack to one of a few sizes, which share compiled code.
     """
-    if not is_eager():
-        return assemble(task, model, n_samples), list(range(len(model.layers)))
     n_samples, layers = _checked(task, model, n_samples)
+    if not is_eager() or model._is_nonlinear():
+        return _system(task, model, n_samples, layers, _by_kind(layers)), list(range(len(layers)))
     filled, members, places = [], [], {}
     for indices in _by_kind(layers):
         size, absent = padded_size(len(indices), _FEWEST_LAYERS), layers[indices[0]]._replace(depth=0.0)
@@ -109,8 +112,17 @@ def _checked(task: Task, model: Model, n_samples: Any) -> tuple[Numbers, list[_L
     # Layers often share one spectrum, which is then compressed once.
     spectra = {id(layer.spectrum): layer.spectrum for layer in model.layers}
     measures = {key: spectrum._measure() for key, spectrum in spectra.items()}
-    measures = {key: (measure.tabulated(), rank) for key, (measure, rank) in measures.items()}
-    return n_samples, [_Layer(*measures[id(layer.spectrum)], layer.width, layer.depth) for layer in model.layers]
+    tables = {
+        key: measures[key][0].tabulated() for key in {id(x.spectrum) for x in model.layers if x.activation is None}
+    }
+
+    def summary(layer: Layer) -> _Layer:
+        key = id(layer.spectrum)
+        return _Layer(
+            tables[key] if layer.activation is None else Point(1.0), measures[key][1], layer.width, layer.depth
+        )
+
+    return n_samples, list(map(summary, model.layers))
 
 
 def _by_kind(layers: Sequence[_Layer]) -> tuple[tuple[int, ...], ...]:
@@ -144,4 +156,5 @@ def _system(
         shift=task._shift_weights(),
         test_noise=task._test_noise(),
         reach=task.spectrum._reach(),
+        chain=chain_of(task, model, n_samples) if model._is_nonlinear() else None,
     )

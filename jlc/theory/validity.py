@@ -53,6 +53,8 @@ def sanitise(system: System) -> tuple[System, Array]:
         verdicts += [(leaf == 1).all() for leaf in jax.tree.leaves(system.stacks)]
     too_wide = reduce(jnp.logical_or, [stack.measure.too_wide() for stack in (system.data, *system.stacks)])
     status = jnp.where(reduce(jnp.logical_and, verdicts), Status.OK, Status.INVALID_INPUT)
+    if system.chain is not None:
+        status = jnp.where(status == Status.OK, system.chain.units.status, status)
     return clean, jnp.where(too_wide, Status.SPECTRUM_TOO_WIDE, status).astype(jnp.int32)
 
 

@@ -1,7 +1,5 @@
 """A model's nonlinear layers as a chain of links, one for each repeat."""
 
-import itertools
-
 import numpy as np
 
 from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host, side_by_side
@@ -56,9 +54,10 @@ def chain_of(task: Task, model: Model, n_samples: Numbers) -> Chain:
             )
 
     blocks, gain, centred = [], moments[0][0], True
-    for layer, count, (mean, _), reach in zip(layers[: last + 1], links, moments[1:], itertools.accumulate(links)):
+    for index, layer in enumerate(layers[: last + 1]):
+        count, reach = links[index], sum(links[: index + 1])
         if layer.activation is None:
-            gain = gain * mean**layer.depth
+            gain = gain * moments[index + 1][0] ** layer.depth
             continue
         odd = isinstance(layer.activation, str) and layer.activation in _ODD
         biases = 1 if centred and (odd or count == 1) else 97 if reach <= 4 else 193

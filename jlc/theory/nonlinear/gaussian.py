@@ -56,7 +56,9 @@ def response(activation: Callable[[Array], Array], bias: Array, spread: Array) -
     mean = dot(weights, values)
     linear = dot(weights * z, values - mean) / dot(weights * z, z)
     residual = dot(weights, (values - mean - linear * z) ** 2)
-    return Response(mean, linear, residual, error <= precision().eps ** 0.4 * dot(weights, values**2) + precision().tiny)
+    return Response(
+        mean, linear, residual, error <= precision().eps ** 0.4 * dot(weights, values**2) + precision().tiny
+    )
 
 
 def _points(middles: Array, halves: Array) -> Array:

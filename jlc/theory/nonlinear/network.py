@@ -164,6 +164,8 @@ class Network(NamedTuple):
         closing = total(factor.depth * (factor.gap.pinned & self.top[level]) for factor, level in parts)
         layers = total(factor.gap.least & self.top[level] for factor, level in (parts[0], *parts[2:])) > 0
         zero, one = jnp.zeros(()), jnp.ones(())
-        regular = Factor(Point(jnp.exp(log_q)), one, one, Gap(zero, one, self.factors[0].gap.least & self.top[0], zero > 0))
+        regular = Factor(
+            Point(jnp.exp(log_q)), one, one, Gap(zero, one, self.factors[0].gap.least & self.top[0], zero > 0)
+        )
         vanishing = Factor(Point(one), one, closing, Gap(one, zero, layers, one > 0))
         return Equation(self.ridge, self.least_capacity[-1], self.samples, [regular, vanishing])

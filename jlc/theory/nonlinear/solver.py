@@ -38,7 +38,9 @@ def solve_network(network: Network) -> Root:
     unknowns, converged = _iterate(frozen)
     y = _y(frozen, unknowns[0])
     estimates = frozen.estimates(y)
-    unknowns = implicit(_residual, unknowns.at[0].set(jnp.where(frozen.top, y, unknowns[0])), (network, estimates), _solve)
+    unknowns = implicit(
+        _residual, unknowns.at[0].set(jnp.where(frozen.top, y, unknowns[0])), (network, estimates), _solve
+    )
     return Root(_mixed_y(network, unknowns[0]), unknowns[1], unknowns[2], estimates, converged)
 
 

@@ -85,7 +85,9 @@ def propagate(blocks: tuple[Block, ...]) -> Units:
         valid &= allowed & (block.depth == jnp.round(block.depth)) & (block.depth <= block.links)
         gain, variances = mark(block.gain, allowed, 1.0), mark(block.variances, allowed, 1.0)
         signal = _Signal(gain * signal.variance, gain * signal.squared_mean)
-        signal, part = jax.lax.scan(partial(_link, block, variances, count), signal, np.arange(block.links) < block.depth)
+        signal, part = jax.lax.scan(
+            partial(_link, block, variances, count), signal, np.arange(block.links) < block.depth
+        )
         parts.append(part)
     *fields, resolved = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
     status = jnp.where(valid, jnp.where(resolved.all(), Status.OK, Status.NOT_CONVERGED), Status.INVALID_INPUT)
@@ -106,7 +108,9 @@ def _link(block: Block, variances: Array, count: int, below: _Signal, present: A
     linear, noise, squared_mean = (dot(weights, x) for x in (own.linear**2, own.residual, own.mean**2))
     above = _Signal(block.rank * (linear + noise), block.rank * squared_mean + (1 - block.rank) * at_zero**2)
     # A constant activation varies by rounding alone.
-    resolved = (jnp.where(own.resolved, 0, jnp.abs(weights)).sum() < eps**0.5) & (linear + noise > (64 * eps) ** 2 * squared_mean)
+    resolved = (jnp.where(own.resolved, 0, jnp.abs(weights)).sum() < eps**0.5) & (
+        linear + noise > (64 * eps) ** 2 * squared_mean
+    )
     usable = present & resolved & POSITIVE.holds(above.variance)
 
     # The floors keep an even activation, a linear one and dead units within the range of logarithms.
