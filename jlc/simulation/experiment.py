@@ -6,6 +6,8 @@ sizes are padded with zero variances to one shape, so that they share compiled c
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jlc.numerics.arrays import Numbers
 from jlc.simulation.scale_prior import ScalePrior
 
@@ -19,6 +21,15 @@ class TestSet(NamedTuple):
     """Training's."""
     change: Numbers
     """What the test teacher adds to it."""
+
+
+class Side(NamedTuple):
+    """The input or a layer, with one row for each setup."""
+
+    size: np.ndarray
+    depth: np.ndarray
+    variances: Numbers
+    valid: Numbers
 
 
 class Setup(NamedTuple):

@@ -14,7 +14,7 @@ from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
 from jlc.runtime.hardware import device_memory, require_memory
 from jlc.simulation.cholesky_fits import largest_condition
-from jlc.simulation.experiment import Layout, Setup
+from jlc.simulation.experiment import Layout, Setup, Side
 from jlc.simulation.fitting import methods
 from jlc.simulation.jobs import Experiment
 from jlc.simulation.listing import list_teacher, list_variances
@@ -28,15 +28,6 @@ class Plan(NamedTuple):
 
     groups: list[Experiment]
     positions: np.ndarray
-
-
-class _Side(NamedTuple):
-    """The input or a layer, with one row for each setup."""
-
-    size: np.ndarray
-    depth: np.ndarray
-    variances: Numbers
-    valid: Numbers
 
 
 def plan(task: Task, model: Model, n_samples: Any) -> Plan:
@@ -75,7 +66,7 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
         variances, valid = list_variances(spectrum, size) if index in drawn else (np.ones(1), np.True_)
         if learned and index and isinstance(spectrum, Isotropic):
             valid = spectrum.scale == 1
-        sides.append(_Side(flat(size), flat(depth), flat(variances, 1), flat(valid)))
+        sides.append(Side(flat(size), flat(depth), flat(variances, 1), flat(valid)))
     teacher = flat(list_teacher(task, sizes[0]), 1)
     test = list_test(task, sides[0].size, sides[0].variances, teacher)
     scalars = [flat(value) for value in (task.noise_variance, model.ridge, model.prior_variance)]
@@ -116,7 +107,7 @@ def _rounded_up(count: int, bound: int) -> int:
 
 def _setups(
     curves: np.ndarray,
-    sides: list[_Side],
+    sides: list[Side],
     teacher: Numbers,
     scalars: list[Numbers],
     *,
