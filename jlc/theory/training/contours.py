@@ -40,17 +40,19 @@ def positive_power(steps: Array) -> Contour:
     return select(steps < count, _circle(steps, 0.5, arm), _lobe(steps))
 
 
-def power(steps: Array, right_steps: Array) -> Contour:
+def power(steps: Array, right_steps: Array) -> tuple[Contour, Array]:
     """For (1 + m)^steps, with −2 ≤ m ≤ 0. The modes near m = 0 stop at `right_steps`, if they have settled by then.
 
-    Those near m = −2 alternate in sign, which between whole steps is a cosine.
+    Those near m = −2 alternate, so the second row's weights need the sign that is returned with them.
+    Between whole steps it is a cosine.
     """
     count = node_count()
     quarter = 1.75 * np.exp(0.5j * np.pi * (np.arange(count) + 0.5) / count)
     right, mirrored = _lobe(right_steps), _lobe(steps)
-    left = Contour(-2 - mirrored.nodes, -jnp.cos(np.pi * (steps % 2)) * mirrored.weights)
+    left = Contour(-2 - mirrored.nodes, -mirrored.weights)
     lobes = jax.tree.map(lambda *rows: jnp.concatenate(rows), right, left)
-    return select(steps < count, _circle(steps, 0, np.stack([quarter, -quarter])), lobes)
+    circle = _circle(steps, 0, np.stack([quarter, -quarter]))
+    return select(steps < count, (circle, 1.0), (lobes, jnp.cos(np.pi * (steps % 2))))
 
 
 def _talbot() -> tuple[np.ndarray, np.ndarray]:

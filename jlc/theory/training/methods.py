@@ -68,15 +68,15 @@ def descent(system: System, equation: Equation, sgd: SGD) -> Trained:
         return Trained(train - noise, train, found)
 
     settled = _settling_time(equation, decay) / jax.lax.stop_gradient(rate)
-    nodes, weights = contours.power(sgd.steps, jnp.where(sgd.steps <= settled, sgd.steps, settled))
+    (nodes, weights), sign = contours.power(sgd.steps, jnp.where(sgd.steps <= settled, sgd.steps, settled))
     z = decay + nodes / rate
     if sgd.batch_size is None:
         fit, found = fit_along(system, equation, z, arc=True)
-        return Trained(*_combine(fit, weights / nodes, noise), found)
+        return Trained(*_combine(fit, weights / nodes, noise, sign), found)
 
     contour, more = _batch_ridges(system, sgd)
     fit, found = fit_along(system, equation, jnp.concatenate([z, more]), arc=True)
-    mean_excess, mean_train = _combine(fit.paths(slice(2)), weights / nodes, noise)
+    mean_excess, mean_train = _combine(fit.paths(slice(2)), weights / nodes, noise, sign)
     train, unseen = _batch_noise(system, sgd, contour, fit.paths(slice(2, None)))
     return Trained(mean_excess + (train - mean_train) + unseen, train, found)
 
@@ -102,8 +102,13 @@ def _settling_time(equation: Equation, decay: Array) -> Array:
     return (40 if precision().bits == 64 else 18) / (decay + jnp.where(before, slowest, 0))
 
 
-def _combine(fit: Fit, weights: Array, noise: Array) -> tuple[Array, Array]:
-    """The excess error ΣΣ W·W′·E, and the training error ΣΣ W·W′·(1−ζ)(1−ζ′)(E + η²)."""
+def _combine(fit: Fit, weights: Array, noise: Array, sign: Array | float = 1.0) -> tuple[Array, Array]:
+    """The excess error ΣΣ W·W′·E, and the training error ΣΣ W·W′·(1−ζ)(1−ζ′)(E + η²).
+
+    Only terms across paths take the `sign`. Its square would let half a step silence the alternating modes.
+    """
+    path = np.indices(weights.shape)[0].ravel()
+    signs = jnp.where(path[:, None] == np.tile(path, 2), 1, sign)
     fit, weights = jax.tree.map(jnp.ravel, (fit, weights))
 
     def both(half: Array) -> Array:
@@ -113,8 +118,9 @@ def _combine(fit: Fit, weights: Array, noise: Array) -> tuple[Array, Array]:
     signal = both(k) * fit.remainder[:, None] - k[:, None] * both(fit.remainder)
     apart = divide(signal + noise * (both(k * fit.zeta) - (k * fit.zeta)[:, None]), both(fit.z) - fit.z[:, None], ~same)
     products, fitted = jnp.where(same, fit.excess[:, None], apart), weights * fit.slack
-    excess = (weights[:, None] * products * both(weights)).real.sum()
-    return 2 * excess, 2 * (fitted[:, None] * (products + noise) * both(fitted)).real.sum()
+    excess = (weights[:, None] * products * both(weights)).real
+    train = (fitted[:, None] * (products + noise) * both(fitted)).real
+    return 2 * (signs * excess).sum(), 2 * (signs * train).sum()
 
 
 def _batch_ridges(system: System, sgd: SGD) -> tuple[Contour, Array]:
@@ -131,7 +137,8 @@ def _batch_ridges(system: System, sgd: SGD) -> tuple[Contour, Array]:
         # Near the largest rate, the noise settles far later than the mean does.
         settled = jnp.maximum(1e4 / jax.lax.stop_gradient(d), contours.node_count())
         steps = jnp.where(sgd.steps <= settled, sgd.steps, settled)
-        contour = contours.power(steps, steps)
+        contour, sign = contours.power(steps, steps)
+        contour = contour._replace(weights=contour.weights * jnp.where(np.c_[[True, False]], 1, sign))
     shifted = contour.nodes + d * (2 - d)
     root = 1 - d + jnp.sqrt((1 - d) ** 2 + beta * shifted)
     return contour, jnp.concatenate([shifted / root, -root / beta] + [d + contour.nodes] * (not system.no_decay)) / rate
