@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jlc.problem.shifts import Shift
     from jlc.problem.spectra import Empirical, Isotropic, PowerLaw, Spectrum
     from jlc.problem.tasks import Task
+    from jlc.problem.training import SGD, GradientFlow
     from jlc.search.optimization import Optimum, optimize
     from jlc.search.samples import samples_needed
     from jlc.simulation.trials import Simulation, simulate
@@ -20,13 +21,16 @@ if TYPE_CHECKING:
     from jlc.theory.finite_size import finite_size
     from jlc.theory.prediction import Prediction, predict
     from jlc.theory.status import Phase, Status
+    from jlc.theory.training.rates import max_learning_rate
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "SGD",
     "Decomposition",
     "Empirical",
     "Forecast",
+    "GradientFlow",
     "Isotropic",
     "Layer",
     "LearnedFeatures",
@@ -47,6 +51,7 @@ __all__ = [
     "decompose",
     "finite_size",
     "forecast",
+    "max_learning_rate",
     "measure",
     "optimize",
     "plot",
@@ -67,6 +72,7 @@ _MODULES = {
     "problem.shifts": ["Shift"],
     "problem.spectra": ["Empirical", "Isotropic", "PowerLaw", "Spectrum"],
     "problem.tasks": ["Task"],
+    "problem.training": ["SGD", "GradientFlow"],
     "search.optimization": ["Optimum", "optimize"],
     "search.samples": ["samples_needed"],
     "simulation.trials": ["Simulation", "simulate"],
@@ -75,6 +81,7 @@ _MODULES = {
     "theory.finite_size": ["finite_size"],
     "theory.prediction": ["Prediction", "predict"],
     "theory.status": ["Phase", "Status"],
+    "theory.training.rates": ["max_learning_rate"],
 }
 
 

@@ -150,6 +150,7 @@ class _Scope:
 
 def _problem(name: str, task: Task, model: Model, n_samples: Any) -> tuple[System, _Scope]:
     system, scope = assemble(task, model, n_samples), _Scope(name)
+    model._require_converged(name)
     model._require_linear(name, "use predict")
     scope.require(system.shift is None, "the training distribution for its test", "a Shift")
     scope.require(POSITIVE.holds(system.n_samples), "a positive and finite n_samples", system.n_samples)

@@ -70,6 +70,7 @@ def forecast(key: jax.Array, X: ArrayLike, y: ArrayLike, model: Model, n_samples
 def checked_sizes(model: Model, n_samples: ArrayLike) -> np.ndarray:
     sizes = numbers("n_samples", n_samples, SIZES)
     problem_shape(Task(1), model, n_samples=sizes)
+    model._require_converged("a forecast")
     model._require_linear("a forecast from real rows", "they learn what it counts as noise, so use measure")
     if not is_concrete(model, sizes):
         raise TypeError("the arguments of forecast cannot be traced: use predict with Task.from_data, which can be")

@@ -59,6 +59,7 @@ def measure_rows(seed: list[int], rows: Rows, model: Model, n_samples: ArrayLike
     """`measure`, for rows that have been checked."""
     sizes, trials = counts("n_samples", n_samples), count("trials", trials)
     shape = problem_shape(Task(1), model, n_samples=sizes)
+    model._require_converged("measure")
     if not is_concrete(model):
         raise TypeError("measure makes real fits, so model cannot be traced: call it outside jit and vmap")
     if isinstance(model, LearnedFeatures) and np.any(model.ridge > 0):

@@ -1,8 +1,9 @@
 """The three models, and their hidden layers."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import equinox as eqx
 import numpy as np
 
 from jlc.numerics.arrays import Numbers, is_concrete
@@ -11,6 +12,7 @@ from jlc.problem.activations import Activation, checked_activation, greatest_dep
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, WIDTH, common_shape, instance, numbers
 from jlc.problem.spectra import Isotropic, Spectrum
 from jlc.problem.tasks import Task
+from jlc.problem.training import Training
 
 
 class Layer(Record):
@@ -49,9 +51,12 @@ class Model(Record):
     layers: tuple[Layer, ...]
     ridge: Numbers = broadcast()
     prior_variance: Numbers = broadcast()
+    training: Training | None = None
     _learns_layers: ClassVar[bool] = False
 
-    def __init__(self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1) -> None:
+    def __init__(
+        self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1, training: Training | None = None
+    ) -> None:
         if not isinstance(layers, list | tuple):
             raise TypeError(
                 f"layers must be a list or tuple, got {layers!r:.80}: write [width] for one layer, "
@@ -60,6 +65,29 @@ class Model(Record):
         self.layers = tuple(_layer(entry, number) for number, entry in enumerate(layers, 1))
         self.ridge = numbers("ridge", ridge, NON_NEGATIVE)
         self.prior_variance = numbers("prior_variance", prior_variance, POSITIVE)
+        if training is not None:
+            instance("training", training, Training, "GradientFlow(time), SGD(steps, learning_rate) or None")
+        self.training = training
+        self._check_training()
+
+    def _trained(self, training: Training | None) -> Self:
+        """The same model with another training."""
+        return eqx.tree_at(lambda model: model.training, self, training, is_leaf=lambda node: node is None)
+
+    def _check_training(self) -> None:
+        if self.training is None:
+            return
+        if self._learns_layers:
+            raise ValueError("training covers fixed features only, got LearnedFeatures: use RandomFeatures")
+        self._require_linear("training", "leave out training for the converged fit")
+
+    def _require_converged(self, what: str) -> None:
+        """Refuse a training where only the converged fit is covered."""
+        if self.training is not None:
+            raise ValueError(
+                f"{what} covers the converged fit only, got training={type(self.training).__name__}: "
+                "leave out training, or use predict"
+            )
 
     def _is_nonlinear(self) -> bool:
         return any(layer.activation is not None for layer in self.layers)
@@ -77,20 +105,26 @@ def _layer(entry: Any, number: int) -> Layer:
 
 
 class Linear(Model):
-    """Ridge regression, or Bayesian linear regression, on the inputs themselves."""
+    """Ridge regression, or Bayesian linear regression, on the inputs themselves.
 
-    def __init__(self, ridge: Any = 0, prior_variance: Any = 1) -> None:
-        super().__init__((), ridge, prior_variance)
+    `training` is a `GradientFlow` or an `SGD`, and `None` is the converged fit.
+    """
+
+    def __init__(self, ridge: Any = 0, prior_variance: Any = 1, training: Training | None = None) -> None:
+        super().__init__((), ridge, prior_variance, training)
 
 
 class RandomFeatures(Model):
     """A deep network with fixed random hidden layers: only the readout is trained.
 
     `layers` is a list or tuple of `Layer`s, in which a bare number or array is a width.
+    `training` is a `GradientFlow` or an `SGD`, and `None` is the converged fit.
     """
 
-    def __init__(self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1) -> None:
-        super().__init__(layers, ridge, prior_variance)
+    def __init__(
+        self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1, training: Training | None = None
+    ) -> None:
+        super().__init__(layers, ridge, prior_variance, training)
 
 
 class LearnedFeatures(Model):
@@ -101,8 +135,8 @@ class LearnedFeatures(Model):
 
     _learns_layers: ClassVar[bool] = True
 
-    def __init__(self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1) -> None:
-        super().__init__(layers, ridge, prior_variance)
+    def __init__(self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1, training: None = None) -> None:
+        super().__init__(layers, ridge, prior_variance, training)
         self._require_linear("LearnedFeatures", "use RandomFeatures")
         for number, layer in enumerate(self.layers, 1):
             spectrum = layer.spectrum
@@ -125,4 +159,9 @@ def problem_shape(task: Task, model: Model, **others: Any) -> tuple[int, ...]:
             named |= broadcasting(part, f" of the {owner}")
     for number, layer in enumerate(model.layers, 1):
         named |= broadcasting(layer, f" of layer {number}") | broadcasting(layer.spectrum, f" of layer {number}")
+    if model.training is not None:
+        model._check_training()
+        if task.test is not None:
+            raise ValueError("training does not cover a Shift: leave out the task's test, or the model's training")
+        named |= model.training._numbers()
     return common_shape(named)

@@ -12,6 +12,7 @@ from jlc.problem.covariance import diagonalise
 from jlc.problem.power_laws import PowerLawModes, PowerLawTarget
 from jlc.problem.shifts import CompressedShift, Shift, ShiftWeights, shift_weights
 from jlc.problem.spectra import Compressed, CompressedTeacher, Empirical, Isotropic, Spectrum
+from jlc.problem.training import Training
 
 _ENDLESS_DECAY = Rule("above 1 and finite, unless dim is finite", lambda x: (x > 1) & (x < np.inf))
 _ENDLESS = Rule("infinite, as the spectrum is endless", lambda x: x == np.inf)
@@ -68,10 +69,11 @@ class Task(Record):
         teacher = self.teacher
         return teacher if isinstance(teacher, Record) or getattr(teacher, "ndim", 0) else None
 
-    def _measure(self) -> tuple[Measure, Numbers, Numbers]:
+    def _measure(self, training: Training | None = None) -> tuple[Measure, Numbers, Numbers]:
         """The spectrum's measure tilted by the teacher, its rank, and a factor on the whole teacher."""
         listed = self._listed_teacher()
-        return *self.spectrum._measure(listed), 1.0 if listed is not None or self.teacher is None else self.teacher
+        measure = self.spectrum._measure(listed) if training is None else training._measure(self.spectrum, listed)
+        return *measure, 1.0 if listed is not None or self.teacher is None else self.teacher
 
     def _size(self) -> Numbers:
         """`dim`, or the finite dimension that stands for an endless spectrum."""

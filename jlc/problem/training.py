@@ -84,7 +84,7 @@ class SGD(Training):
 def _with_sharp_top(spectrum: Spectrum, teacher: Any) -> tuple[Measure, Numbers]:
     """Compress the odds s/(edge − s), for an edge just above the largest eigenvalue.
 
-    Large steps probe the spectrum from just beyond that edge. In the odds, cells shrink towards it as they do towards 0.
+    Large steps probe the spectrum from just beyond that edge. In the odds, cells shrink towards it as towards 0.
     """
     values, weights = on_host(spectrum._list())
     xp = namespace(values, weights)

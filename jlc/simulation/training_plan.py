@@ -11,7 +11,6 @@ from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
 from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, WIDTH, counts, numbers
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
-from jlc.problem.training import Training
 from jlc.runtime.hardware import device_memory, require_memory
 from jlc.simulation.jobs import Experiment
 from jlc.simulation.listing import list_teacher, list_variances
@@ -21,15 +20,16 @@ from jlc.simulation.training import Run, RunLayout, train
 _MOST_STEPS = 10**9
 
 
-def plan_training(task: Task, model: Model, training: Training, n_samples: Any) -> Plan:
+def plan_training(task: Task, model: Model, n_samples: Any) -> Plan:
     """Axes along which only the time or the steps change make curves."""
+    n_samples = _sample_counts(n_samples)
+    shape = problem_shape(task, model, n_samples=n_samples)
     if task.spectrum._reach() is not None:
         raise ValueError("an endless task cannot be simulated: give Task.from_power_law a finite dim")
-    endless = is_concrete(n_samples) and numbers("n_samples", n_samples, WIDTH) == np.inf
-    n_samples = np.where(endless, np.inf, counts("n_samples", np.where(endless, 1, n_samples) if np.any(endless) else n_samples))
+    training = model.training
+    assert training is not None
     given = training._numbers()
     clock = "time" if "time" in given else "steps"
-    shape = problem_shape(task, model, n_samples=n_samples)
     grid = problem_shape(task, model._trained(training._with(**{clock: np.zeros(())})), n_samples=n_samples)
     grid = (1,) * (len(shape) - len(grid)) + grid
     points = np.arange(math.prod(shape)).reshape(shape)
@@ -82,6 +82,14 @@ def plan_training(task: Task, model: Model, training: Training, n_samples: Any) 
     return Plan(groups, np.argsort(points[np.concatenate(members)].ravel()).reshape(shape))
 
 
+def _sample_counts(n_samples: Any) -> np.ndarray:
+    """Whole or infinite."""
+    endless = is_concrete(n_samples) and numbers("n_samples", n_samples, WIDTH) == np.inf
+    return np.where(
+        endless, np.inf, counts("n_samples", np.where(endless, 1, n_samples) if np.any(endless) else n_samples)
+    )
+
+
 def _steps(steps: Numbers) -> np.ndarray:
     whole = counts("steps", steps, least=0)
     if whole.max() > _MOST_STEPS:
@@ -89,7 +97,9 @@ def _steps(steps: Numbers) -> np.ndarray:
     return whole.astype(np.int32)
 
 
-def _trial_bytes(sizes: list[int], depths: np.ndarray, samples: np.ndarray, batch: np.ndarray | None, stops: int) -> int:
+def _trial_bytes(
+    sizes: list[int], depths: np.ndarray, samples: np.ndarray, batch: np.ndarray | None, stops: int
+) -> int:
     """An estimate, from the input's size and then each layer's."""
     drawn = [size for size, depth in zip(sizes, depths, strict=True) for _ in range(min(depth, 2))]
     features = min(drawn[0], drawn[-1])

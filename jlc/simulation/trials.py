@@ -16,6 +16,7 @@ from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.simulation.averaging import average
 from jlc.simulation.planning import plan
+from jlc.simulation.training_plan import plan_training
 
 
 class Simulation(Record):
@@ -30,7 +31,10 @@ class Simulation(Record):
     train_error: Array
     train_error_se: Array
     failed: Array
-    """How many trials could not be computed. The means leave them out."""
+    """How many trials could not be computed. The means leave them out.
+
+    With a `training`, these are the runs that diverged, and `gibbs_error` is `None`.
+    """
 
 
 def simulate(key: Array, task: Task, model: Model, n_samples: Any, *, trials: int = 100) -> Simulation:
@@ -38,7 +42,8 @@ def simulate(key: Array, task: Task, model: Model, n_samples: Any, *, trials: in
 
     Arguments broadcast as in `predict`. Sizes and depths must be concrete whole numbers; the
     rest can be traced. Smaller training sets are prefixes of the largest, so the points of a
-    curve are unbiased but correlated.
+    curve are unbiased but correlated. A model with a `training` is really trained, and one run
+    gives a whole curve of times or steps.
 
     >>> result = simulate(jax.random.key(0), Task(dim=20), jlc.Linear(), 10, trials=400)
     >>> bool(abs(result.excess_error - 0.5) < 3 * result.excess_error_se)
@@ -60,7 +65,8 @@ def run_trials(
     """`simulate`, with a choice of batch size, and a call with each finished share of the work."""
     key, trials = random_key(key), count("trials", trials)
     task, model = on_host((task, model))
-    groups, positions = plan(task, model, n_samples)
+    trained = getattr(model, "training", None) is not None
+    groups, positions = (plan_training if trained else plan)(task, model, n_samples)
     if not groups:
         return Simulation(*(jax.device_put(np.zeros(positions.shape, dtype)) for dtype in [float] * 8 + [np.int32]))
     tallies = [average(key, group, trials, batch, lambda share: advance(share / len(groups))) for group in groups]
@@ -72,7 +78,7 @@ def run_trials(
     )
     failed = (trials - done[0]).astype(np.int32)
     if xp is np and failed.any():
-        _warn(failed, trials)
+        _warn(failed, trials, trained)
     variance = squares / xp.maximum(done * (done - 1), 1)
     error = xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1)), 0)
     # Where no trial counts, the mean is made to depend on the numbers, so that its derivatives in them are NaN too.
@@ -80,17 +86,21 @@ def run_trials(
     mean = mean if xp is np else mark(mean, done > 0, np.nan)
     error = xp.where(done > 1, error, np.nan)
     test = mean[0] + (task.noise_variance if task._test_noise() is None else task._test_noise())
-    fields = (mean[0], error[0], mean[1], error[1], test, error[0], mean[2], error[2])
-    return Simulation(*jax.device_put([xp.asarray(field) for field in (*fields, failed)]))
+    gibbs = (None, None) if trained else (mean[1], error[1])
+    fields = (mean[0], error[0], *gibbs, test, error[0], mean[2], error[2], failed)
+    return Simulation(*jax.device_put(jax.tree.map(xp.asarray, fields)))
 
 
-def _warn(failed: np.ndarray, trials: int) -> None:
+def _warn(failed: np.ndarray, trials: int, trained: bool) -> None:
     remedy = "use a larger ridge"
     if precision().bits == 32:
         remedy = 'switch on float64 with jax.config.update("jax_enable_x64", True), or ' + remedy
+    cause = f"They are too ill-conditioned for float{precision().bits}: {remedy}"
+    if trained:
+        cause = "They diverged: use a learning rate further below max_learning_rate"
     warnings.warn(
         f"up to {failed.max()} of {trials} trials failed at {np.count_nonzero(failed)} of {failed.size} points, and "
-        f"the means leave them out (see `failed`). They are too ill-conditioned for float{precision().bits}: {remedy}",
+        f"the means leave them out (see `failed`). {cause}",
         RuntimeWarning,
         stacklevel=4,
     )

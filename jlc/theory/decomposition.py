@@ -47,6 +47,7 @@ class Decomposition(Record):
 def decompose(task: Task, model: Model, n_samples: Any) -> Decomposition:
     """Split `excess_error` into bias and variances. Arguments broadcast as in `predict`."""
     system, _ = assemble_padded(task, model, n_samples)
+    model._require_converged("decompose")
     if model._learns_layers:
         raise TypeError("model must have fixed features (Linear or RandomFeatures), got LearnedFeatures")
     if system.shift is not None:

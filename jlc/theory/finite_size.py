@@ -36,6 +36,7 @@ def finite_size(task: Task, model: Model, n_samples: Any) -> FiniteSize:
     2.0
     """
     system, _ = assemble_padded(task, model, n_samples)
+    model._require_converged("finite_size")
     advice = "use simulate, or predict for large sizes"
     if system.shift is not None:
         raise ValueError(f"finite_size does not cover a test covariance or teacher: {advice}")

@@ -1,15 +1,18 @@
 """`predict`: the learning curve of any model."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import divide
+from jlc.numerics.arrays import divide, is_concrete
 from jlc.numerics.records import Record, coded
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
+from jlc.problem.training import GradientFlow
 from jlc.runtime.batching import Batching, over_points
 from jlc.theory.capacities import total
 from jlc.theory.equation import Equation, Solution, solve
@@ -21,13 +24,19 @@ from jlc.theory.nonlinear.fit import NonlinearFit, fit_nonlinear
 from jlc.theory.shift import shifted
 from jlc.theory.status import Phase, Status
 from jlc.theory.system import System, assemble_padded
+from jlc.theory.training.errors import BATCHING, TrainingErrors, training_errors
+from jlc.theory.training.factors import equation_of
 from jlc.theory.validity import conclude, sanitise
 
 METRICS = ("excess_error", "gibbs_error", "test_error", "train_error")
 
 
 class Prediction(Record):
-    """Errors in the limit of large sizes, with the solution behind them."""
+    """Errors in the limit of large sizes, with the solution behind them.
+
+    A model with a `training` has no posterior and no single ridge, so its `gibbs_error`, `zeta`,
+    `kappa`, `mu` and `prior_scale` are `None`.
+    """
 
     excess_error: Array
     """The excess risk of the ridge fit, which is the posterior mean. Paper B's ε."""
@@ -72,12 +81,36 @@ def predict(task: Task, model: Model, n_samples: Any) -> Prediction:
     [0.75, inf, 0.25]
     """
     system, places = assemble_padded(task, model, n_samples)
+    if model.training is not None:
+        return _predict_trained(task, model, system)
     prediction = over_points(predict_point, system, Batching(cpu_batch=64) if system.learned else Batching())
     if not system.learned and places != list(range(system.widths.shape[-1])):
         fields, columns = vars(prediction), [0, *(place + 1 for place in places)]
         fields.update(kappa=fields["kappa"][..., columns], mu=fields["mu"][..., columns])
     warn_if_untrusted(system)
     return prediction
+
+
+def _predict_trained(task: Task, model: Model, system: System) -> Prediction:
+    flow = model.training
+    if not (isinstance(flow, GradientFlow) and is_concrete(flow) and np.any(endless := np.isinf(flow.time))):
+        return over_points(_trained_point, system, BATCHING)
+    during = predict(task, model._trained(GradientFlow(np.where(endless, 0, flow.time))), system.n_samples)
+    converged = predict(task, model._trained(None), system.n_samples)
+    fields = {name: getattr(during, name) for name in (*TrainingErrors._fields, "phase")}
+    return replace(during, **{name: jnp.where(endless, getattr(converged, name), own) for name, own in fields.items()})
+
+
+def _trained_point(system: System) -> Prediction:
+    system, status = sanitise(system)
+    absent: dict[str, Any] = dict.fromkeys(["gibbs_error", "zeta", "kappa", "mu", "prior_scale"])
+    return Prediction(**training_errors(system, status)._asdict(), phase=_phase(system, equation_of(system)), **absent)
+
+
+def _phase(system: System, equation: Equation) -> Array:
+    data, *layers = equation.factors
+    phase = jnp.where(total(layer.gap.least for layer in layers) > 0, Phase.BOTTLENECKED, Phase.OVERPARAMETERIZED)
+    return jnp.where(data.gap.least & (system.reach is None), Phase.OVERDETERMINED, phase).astype(jnp.int32)
 
 
 class _Fit(NamedTuple):
@@ -121,6 +154,11 @@ def _fit(system: System, status: Array) -> _Fit:
 @jax.jit(static_argnums=1)
 def metric_point(system: System, name: str) -> tuple[Array, Array]:
     """One error and the `Status`, for a system that is known to be valid. This is half the code of a prediction."""
+    if system.training is not None:
+        if name == "gibbs_error":
+            raise ValueError("gibbs_error needs a posterior, which a model with a training lacks: use excess_error")
+        trained = training_errors(system, jnp.array(Status.OK))
+        return getattr(trained, name), trained.status
     fit = _fit(with_steep_ridge(system), jnp.array(Status.OK))
     return fit.metric(name), fit.status
 
@@ -140,18 +178,16 @@ def predict_point(system: System) -> Prediction:
 
     if fit.nonlinear is not None:
         kappas, mus = ([row[0], *system.split(row[1:])] for row in (fit.nonlinear.kappa, fit.nonlinear.mu))
-    endless = system.reach is not None
-    if endless:
+    if system.reach is not None:
         kappas[0] /= system.dim
 
     def by_layer(parts: list[Array]) -> Array:
         return report(jnp.append(parts[0], system.join(parts[1:])) if layers else parts[0][None])
 
-    phase = jnp.where(total(layer.gap.least for layer in layers) > 0, Phase.BOTTLENECKED, Phase.OVERPARAMETERIZED)
     rescaled = ((system.depths > 0) & (system.widths < jnp.inf)).any()
     return Prediction(
         **{name: fit.metric(name) for name in METRICS},
-        phase=jnp.where(data.gap.least & (not endless), Phase.OVERDETERMINED, phase).astype(jnp.int32),
+        phase=_phase(system, solution.equation),
         zeta=report(solution.equation.samples.usage(y).used),
         kappa=by_layer(kappas),
         mu=by_layer(mus),

@@ -13,6 +13,8 @@ class Status(enum.IntEnum):
     """The problem is too ill-conditioned, or its numbers too extreme, for the precision."""
     SPECTRUM_TOO_WIDE = 3
     """A long list of traced eigenvalues spans more than 48 decades."""
+    UNSTABLE = 4
+    """The learning rate is above `max_learning_rate`."""
 
 
 class Phase(enum.IntEnum):

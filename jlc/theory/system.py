@@ -1,19 +1,22 @@
 """A task and a model as the few stacked arrays that the kernels work on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, padded_size, side_by_side
+from jlc.numerics.arrays import Numbers, is_concrete, padded_size, side_by_side
 from jlc.numerics.measures import Measure, Point
+from jlc.numerics.nodes import Nodes
 from jlc.numerics.records import broadcast, pytree, stacked, static
-from jlc.problem.checks import SAMPLES, numbers
+from jlc.problem.checks import SAMPLES, WIDTH, numbers
 from jlc.problem.models import Layer, Model, problem_shape
 from jlc.problem.shifts import ShiftWeights
 from jlc.problem.tasks import Task
+from jlc.problem.training import SGD, Training
 from jlc.runtime.compiling import is_eager
 from jlc.theory.nonlinear.chain import Chain, chain_of
 
@@ -52,6 +55,10 @@ class System:
     test_noise: Numbers | None = broadcast(default=None)
     reach: Numbers | None = broadcast(default=None)
     """For an endless spectrum, whose `dim` here is nominal: the most degrees of freedom at which it is exact."""
+    training: Training | None = None
+    one_pass: bool = static(default=False)
+    no_decay: bool = static(default=False)
+    """Promises that `n_samples` is infinite, and that ridge/n_samples is 0. They save `SGD` work."""
     chain: Chain | None = None
     """Nonlinear layers. Their stacks give only their ranks."""
 
@@ -95,7 +102,7 @@ def assemble_padded(task: Task, model: Model, n_samples: Any) -> tuple[System, l
     In an eager call, layers of depth 0 fill each stack to one of a few sizes, which share compiled code.
     """
     n_samples, layers = _checked(task, model, n_samples)
-    if not is_eager() or model._is_nonlinear():
+    if not is_eager() or model._is_nonlinear() or model.training is not None:
         return _system(task, model, n_samples, layers, _by_kind(layers)), list(range(len(layers)))
     filled, members, places = [], [], {}
     for indices in _by_kind(layers):
@@ -107,13 +114,15 @@ def assemble_padded(task: Task, model: Model, n_samples: Any) -> tuple[System, l
 
 
 def _checked(task: Task, model: Model, n_samples: Any) -> tuple[Numbers, list[_Layer]]:
-    n_samples = numbers("n_samples", n_samples, SAMPLES)
+    n_samples = numbers("n_samples", n_samples, SAMPLES if model.training is None else WIDTH)
     problem_shape(task, model, n_samples=n_samples)
     # Layers often share one spectrum, which is then compressed once.
     spectra = {id(layer.spectrum): layer.spectrum for layer in model.layers}
-    measures = {key: spectrum._measure() for key, spectrum in spectra.items()}
+    training = model.training
+    measures = {key: own._measure() if training is None else training._measure(own) for key, own in spectra.items()}
     tables = {
-        key: measures[key][0].tabulated() for key in {id(x.spectrum) for x in model.layers if x.activation is None}
+        key: _prepared(measures[key][0], training)
+        for key in {id(x.spectrum) for x in model.layers if x.activation is None}
     }
 
     def summary(layer: Layer) -> _Layer:
@@ -123,6 +132,13 @@ def _checked(task: Task, model: Model, n_samples: Any) -> tuple[Numbers, list[_L
         )
 
     return n_samples, list(map(summary, model.layers))
+
+
+def _prepared(measure: Measure, training: Training | None) -> Measure:
+    if training is None:
+        return measure.tabulated()
+    # Tables hold real ridges only, so the nodes stay. Lists of one padded size share compiled code.
+    return measure._padded(padded_size(measure.nodes.size, 12)) if type(measure) is Nodes and is_eager() else measure
 
 
 def _by_kind(layers: Sequence[_Layer]) -> tuple[tuple[int, ...], ...]:
@@ -139,9 +155,9 @@ def _system(
         measures = [layers[index].measure for index in indices]
         return Stack(measures[0].stack(measures), side_by_side([layers[index].rank for index in indices]))
 
-    measure, rank, teacher = task._measure()
-    return System(
-        data=Stack(measure.tabulated(), rank),
+    measure, rank, teacher = task._measure(model.training)
+    system = System(
+        data=Stack(_prepared(measure, model.training), rank),
         teacher=teacher,
         n_samples=n_samples,
         dim=task._size(),
@@ -157,4 +173,13 @@ def _system(
         test_noise=task._test_noise(),
         reach=task.spectrum._reach(),
         chain=chain_of(task, model, n_samples) if model._is_nonlinear() else None,
+        training=model.training,
     )
+    if not isinstance(model.training, SGD) or model.training.batch_size is None:
+        return system
+    one_pass, ridgeless = _always(n_samples, np.inf), _always(model.ridge, 0)
+    return replace(system, one_pass=one_pass, no_decay=one_pass or ridgeless)
+
+
+def _always(number: Numbers, value: float) -> bool:
+    return is_concrete(number) and bool(np.all(np.asarray(number) == value))

@@ -11,6 +11,7 @@ from jax import Array
 from jlc.numerics.arrays import is_concrete
 from jlc.numerics.marks import mark
 from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, SAMPLES, WIDTH
+from jlc.problem.training import RULES as TRAINING_RULES
 from jlc.theory.status import Status
 from jlc.theory.system import Stack, System
 
@@ -42,6 +43,12 @@ def sanitise(system: System) -> tuple[System, Array]:
     numbers: dict[str, Any] = {name: require(value, _RULES[name].holds(value)) for name, value in given.items()}
     if system.shift is not None:
         numbers["shift"] = jax.tree.map(lambda leaf: require(leaf, jnp.isfinite(leaf)), system.shift)
+    if system.training is not None:
+        own = system.training._numbers()
+        numbers["training"] = system.training._with(
+            **{n: require(v, TRAINING_RULES[n].holds(v)) for n, v in own.items()}
+        )
+        numbers["n_samples"] = require(numbers["n_samples"], numbers["n_samples"] > 0)
     # A power law's tail leaves the error no finite slope at zero samples.
     tails = [stack.measure.tail_decay() for stack in (system.data, *system.stacks)]
     if not is_concrete(tails):

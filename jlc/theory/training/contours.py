@@ -75,4 +75,6 @@ def _circle(steps: Array, centre: float, arm: np.ndarray) -> Contour:
     """For so few steps that a lobe would wrap round the origin. It is linear between whole steps."""
     few, x = jnp.minimum(steps, node_count()), centre + arm
     whole = jnp.floor(few)
-    return Contour(jnp.asarray(x - 1), jnp.exp(whole * np.log(x)) * (1 + (few - whole) * (x - 1)) * arm / (2 * arm.size))
+    return Contour(
+        jnp.asarray(x - 1), jnp.exp(whole * np.log(x)) * (1 + (few - whole) * (x - 1)) * arm / (2 * arm.size)
+    )

@@ -88,7 +88,9 @@ def equation_of(system: System) -> Equation:
 
 def at_origin(stack: Nodes, tilted: bool) -> tuple[Numbers, Numbers]:
     """Σws and Σws² over the zero eigenvalues, which have derivatives."""
-    return (0.0, 0.0) if stack.origin is None else (stack.origin[..., int(tilted), 0], stack.origin[..., int(tilted), 1])
+    return (
+        (0.0, 0.0) if stack.origin is None else (stack.origin[..., int(tilted), 0], stack.origin[..., int(tilted), 1])
+    )
 
 
 def _quadrature(law: Pareto) -> Nodes:

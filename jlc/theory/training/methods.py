@@ -148,7 +148,10 @@ def _batch_noise(system: System, sgd: SGD, contour: Contour, fit: Fit) -> tuple[
     """The training error of SGD, and how much more its noise costs on new samples than on its own."""
     assert sgd.batch_size is not None
     (m, weights), rate, batch = contour, sgd.learning_rate, sgd.batch_size
-    d, (near, far, mean) = rate * _weight_decay(system), (fit.paths(slice(i * len(m), (i + 1) * len(m))) for i in range(3))
+    d, (near, far, mean) = (
+        rate * _weight_decay(system),
+        (fit.paths(slice(i * len(m), (i + 1) * len(m))) for i in range(3)),
+    )
 
     def difference(of: Callable[[Fit], Array], one: Fit = near, other: Fit = far) -> Array:
         """A divided difference in γz."""

@@ -79,7 +79,12 @@ def _distance_from_root(root: Array, parameters: tuple[Factors, Array]) -> Array
     y, c = unknowns[..., :1], unknowns[..., 1:]
     a, b, aa, ab = factors.sums(c)
     room, samples_room, share = factors.spare + y, factors.samples.spare + y, 1 / (1 + y)
-    arguments = [a * room / b, factors.rank * c * a, samples_room * share, z[..., None] * factors.least_capacity * share]
+    arguments = [
+        a * room / b,
+        factors.rank * c * a,
+        samples_room * share,
+        z[..., None] * factors.least_capacity * share,
+    ]
     logs, count = _log(jnp.concatenate(arguments, axis=-1)), c.shape[-1]
 
     stretch, weight = a * b / ab, factors.depth * factors.fill * aa / a

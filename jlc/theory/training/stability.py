@@ -42,7 +42,12 @@ class _Edge(NamedTuple):
             inverse = 1 / (margin[:, None] + below * share[:, None])
             a, (first, second), c = stack.nodes * inverse, at_origin(stack, tilted=False), margin + top * share
             mean, square, cube, slope = (dot(term, stack.weights) for term in (a, a * a, a * a * a, a * inverse))
-            return mean + (first + share * second / c) / c, square + second / c / c, cube, margin * (slope + first / c / c)
+            return (
+                mean + (first + share * second / c) / c,
+                square + second / c / c,
+                cube,
+                margin * (slope + first / c / c),
+            )
 
         return self.factors.each(of, self.top, self.shares(log_n), margin)
 
