@@ -54,6 +54,8 @@ def curve(
     _warn_of_the_limit(task, model, sizes, prediction)
     columns: dict[str, Any] = {"n_samples": sizes}
     columns |= {name: getattr(prediction, name)[: sizes.size] for name in METRICS}
+    if prediction.equivalence_ratio is not None:
+        columns["equivalence_ratio"] = prediction.equivalence_ratio[: sizes.size]
     columns["phase"] = [jlc.Phase(phase).name.lower() for phase in prediction.phase[: sizes.size]]
     if simulate:
         simulation = jax.device_get(_simulate(task, model, sizes, simulate, seed))
@@ -71,7 +73,10 @@ def curve(
 
 def _default_sizes(task: "jlc.Task", model: "jlc.Model") -> np.ndarray:
     fixed = () if isinstance(model, jlc.LearnedFeatures) else model.layers
-    least = float(min([task.dim, *(layer.width for layer in fixed if layer.depth > 0)]))
+    least = float(task.dim)
+    for layer in fixed:
+        if layer.depth > 0:
+            least = min(least, float(layer.width)) if layer.activation is None else float(layer.width)
     sizes = 3 * least * np.arange(1, _ROWS + 1) / _ROWS
     return np.rint(sizes) if sizes[0] >= 1 else sizes
 
@@ -111,7 +116,10 @@ def _simulate(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, trials: i
 def _describe(task: "jlc.Task", model: "jlc.Model") -> str:
     name, data = "Linear model", "Isotropic data"
     if model.layers:
-        widths = (show(layer.width) + f"×{show(layer.depth)}" * bool(layer.depth != 1) for layer in model.layers)
+        widths = (
+            f"{show(layer.width)}{f'×{show(layer.depth)}' * bool(layer.depth != 1)} {layer.activation or ''}".strip()
+            for layer in model.layers
+        )
         name = (
             f"{'Learned' if isinstance(model, jlc.LearnedFeatures) else 'Random'} features of width {', '.join(widths)}"
         )

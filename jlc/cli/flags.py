@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import re
 import shlex
 from collections.abc import Callable
@@ -47,6 +48,10 @@ class Problem:
     width: Annotated[list[str] | None, _flag("Model", "Hidden widths, such as 200,150.", metavar="LIST")] = None
     depth: Annotated[float | None, _flag("Model", "How many layers each width stands for.", show_default="1")] = None
     layer_decay: Annotated[float | None, _flag("Model", "The same as --decay, for every layer's weights.")] = None
+    activation: Annotated[
+        str | None,
+        _flag("Model", "relu, tanh, erf or gelu: one for all widths, or a list with linear allowed.", metavar="LIST"),
+    ] = None
     ridge: Annotated[float, _flag("Model", "Ridge penalty.")] = 0
     prior_variance: Annotated[float, _flag("Model", "Variance of the prior.")] = 1
 
@@ -86,12 +91,20 @@ class Problem:
         widths = self.widths if shared is None else [shared] * max(1, len(self.widths))
         widths = [values.get(f"width{index}", width) for index, width in enumerate(widths, 1)]
         if not widths:
-            if self.model in ("random", "learned") or values["depth"] is not None or values["layer_decay"] is not None:
+            described = any(values[name] is not None for name in ("depth", "layer_decay", "activation"))
+            if self.model in ("random", "learned") or described:
                 raise ValueError("hidden layers need a width: add --width, such as --width 200")
             return jlc.Linear(values["ridge"], values["prior_variance"])
         if self.model == "linear":
             raise ValueError("--model linear has no hidden layers, so no width: choose random or learned")
-        layers = tuple(jlc.Layer(width, _spectrum(values["layer_decay"]), _or(values["depth"], 1)) for width in widths)
+        names = [name.strip().lower() for name in _or(self.activation, "linear").split(",")]
+        if len(names) not in (1, len(widths)):
+            raise ValueError(f"--activation needs one name, or one for each of {len(widths)} widths, got {len(names)}")
+        spectrum, depth = _spectrum(values["layer_decay"]), _or(values["depth"], 1)
+        layers = tuple(
+            jlc.Layer(width, spectrum, depth, None if name == "linear" else name)
+            for width, name in zip(widths, itertools.cycle(names))
+        )
         kind = jlc.LearnedFeatures if self.model == "learned" else jlc.RandomFeatures
         return kind(layers, values["ridge"], values["prior_variance"])
 
@@ -157,5 +170,5 @@ def _spectrum(decay: Any) -> "jlc.Spectrum":
     return jlc.Isotropic() if decay is None else jlc.PowerLaw(decay)
 
 
-def _or(value: Any, default: float) -> Any:
+def _or(value: Any, default: float | str) -> Any:
     return default if value is None else value

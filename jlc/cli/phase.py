@@ -32,6 +32,7 @@ def phase(
 
     from jlc.problem.checks import POSITIVE, numbers
     from jlc.sweeps.netcdf import check_netcdf
+    from jlc.theory.nonlinear.equivalence import warn_of_ratio
 
     if output is None and plot is None:
         raise ValueError("the diagram needs somewhere to go: add --plot FILE.png, --output FILE.nc, or both")
@@ -42,13 +43,16 @@ def phase(
         check_netcdf(axes)
     # Inside the sweep the axes are traced, where a bad value would only give NaN.
     for end in np.min, np.max:
-        problem.build(**{name: end(values) for name, values in axes.items()})
+        _, model = problem.build(**{name: end(values) for name, values in axes.items()})
+        if "depth" in axes:
+            model._require_linear("an axis of depths", "give --depth, and vary something else")
     numbers("samples", axes.get("samples", samples), POSITIVE)
 
     def point(**values: Any) -> dict[str, Any]:
         task, model = problem.build(**values)
         prediction = jlc.predict(task, model, values.get("samples", samples))
-        return {name: getattr(prediction, name) for name in (*METRICS, "phase", "status")}
+        names = (*METRICS, "phase", "status", "equivalence_ratio")
+        return {name: value for name in names if (value := getattr(prediction, name)) is not None}
 
     data = jlc.sweep(point, axes, checkpoint=checkpoint)
     if jax.process_index() != 0:
@@ -56,6 +60,8 @@ def phase(
     record = " ".join([problem.as_flags(*axes), *([] if samples is None else [f"--samples {show(samples)}"])]).strip()
     data.attrs["problem"] = record
     warn_unsolved(data["status"])
+    if "equivalence_ratio" in data:
+        warn_of_ratio(data["equivalence_ratio"].values)
     print(_summary(data, metric))
     if output:
         _save(output, data)

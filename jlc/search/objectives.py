@@ -69,7 +69,7 @@ class Error(Objective):
         return system.noise_floor if self.name == "test_error" else 0.0
 
     def has_plateaus(self, system: System) -> bool:
-        return not system.learned and system.shift is None
+        return not system.learned and system.shift is None and system.chain is None
 
 
 @pytree

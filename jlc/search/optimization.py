@@ -15,11 +15,14 @@ from jlc.numerics.records import Record, coded
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
+from jlc.runtime.compiling import is_eager
+from jlc.search.depths import DepthGrid
 from jlc.search.landscape import Landscape
 from jlc.search.objectives import Cost, Metric, Problem, read_cost, read_metric
 from jlc.search.sensitivity import differentiable
 from jlc.search.stages import search
 from jlc.search.variables import SIZES, Variable, is_box, read_box, with_values
+from jlc.theory.nonlinear.equivalence import warn_if_untrusted
 from jlc.theory.status import Status
 from jlc.theory.system import assemble
 from jlc.theory.validity import sanitise
@@ -77,12 +80,24 @@ def optimize(
     """
     system = assemble(task, model, n_samples)
     variables, low, high = read_box(over, model, integer)
-    problem = Problem(task, model, system.n_samples)
+    searched, box = model, (low, high)
+    if grid := DepthGrid.of(model, variables, low, high, integer):
+        shape = problem_shape(
+            task, model, n_samples=system.n_samples, budget=np.empty(np.shape(budget)), over=low[..., 0]
+        )
+        searched, low, high = grid.spread(model, low, high, len(shape))
+        system = assemble(task, searched, n_samples)
+    problem = Problem(task, searched, system.n_samples)
     objective, (spending, budget) = read_metric(metric, problem, variables), read_cost(cost, budget, problem, variables)
-    problem_shape(task, model, n_samples=system.n_samples, budget=budget, over=low[..., 0])
+    problem_shape(task, searched, n_samples=system.n_samples, budget=budget, over=low[..., 0])
     landscape = Landscape(system, objective, spending, low, high, budget, variables)
     whole = bool(integer and landscape.named(*SIZES).any())
     found = over_points(_search_point, landscape, Batching(1, 32, first_level=0), integer=whole)
+    if grid:
+        best = _Found(*(grid.best(found.value, field) for field in found))
+        found = best._replace(
+            at_bound=grid.at_bound(best.values, best.at_bound, *box), spent=grid.best(found.spent, found.spent)
+        )
 
     if cost is not None and is_concrete(found.spent, budget):
         spent, allowed = np.broadcast_arrays(found.spent, budget)
@@ -100,7 +115,12 @@ def optimize(
         return found.at_bound[..., columns] * (columns >= 0)
 
     at_bound = {name: jnp.asarray(flags(name)) for name in over}
-    return Optimum(with_values(model, variables, found.values), found.n_samples, found.value, at_bound, found.status)
+    # The deepest model has room for whichever depth is chosen.
+    best = with_values(searched, variables, found.values)
+    if system.chain is not None and is_concrete(found) and is_eager() and (found.status == Status.OK).all():
+        best = with_values(grid.deepened(model, np.asarray(found.values)), variables, found.values) if grid else best
+        warn_if_untrusted(assemble(task, best, found.n_samples))
+    return Optimum(best, found.n_samples, found.value, at_bound, found.status)
 
 
 def _search_point(landscape: Landscape, integer: bool) -> _Found:

@@ -18,7 +18,8 @@ from jlc.problem.checks import NON_NEGATIVE, numbers
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
-from jlc.theory.capacities import threshold
+from jlc.theory.capacities import all_capacities, threshold
+from jlc.theory.nonlinear.equivalence import warn_if_untrusted
 from jlc.theory.prediction import check_metric, metric_point
 from jlc.theory.status import Status
 from jlc.theory.system import System, assemble_padded
@@ -41,7 +42,9 @@ def samples_needed(task: Task, model: Model, target: Any, *, metric: str) -> Arr
     target = numbers("target", target, NON_NEGATIVE)
     problem_shape(task, model, target=target)
     question = _Question(assemble_padded(task, model, 1)[0], target)
-    return jnp.asarray(over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric))
+    needed = jnp.asarray(over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric))
+    warn_if_untrusted(replace(question.system, n_samples=needed))
+    return needed
 
 
 @pytree
@@ -58,6 +61,12 @@ def _miss(metric: str, n_samples: Array, parameters: tuple[System, Array]) -> Ar
     return _curve(parameters[0], metric, n_samples) - parameters[1]
 
 
+def _distinct(capacities: Array) -> Array:
+    """With other sizes in place of infinite and repeated ones, whose grids would look like peaks."""
+    replaced = jnp.isinf(capacities) | jnp.tril(capacities[:, None] == capacities, -1).any(1)
+    return jnp.where(replaced, capacities.min() * np.sqrt(np.arange(capacities.size) + np.pi), capacities)
+
+
 def _last_crossing(question: _Question, metric: str) -> Array:
     (system, status), target = sanitise(question.system), question.target
     frozen, level = jax.lax.stop_gradient((system, target))
@@ -65,10 +74,12 @@ def _last_crossing(question: _Question, metric: str) -> Array:
     # Dense around the threshold, where the peak is, and reaching as far as the precision can follow.
     reach = -math.log(precision().eps)
     offsets = np.concatenate([np.geomspace(1e-5, 0.1, 20), np.geomspace(0.12, reach, 120)])
-    centre = threshold(frozen)
+    # Each capacity below a nonlinear layer can leave a finite peak of its own.
+    centre = threshold(frozen) if frozen.chain is None else _distinct(all_capacities(frozen))
     if frozen.reach is not None:
         centre = jnp.where(centre < frozen.dim, centre, frozen.reach * precision().eps / 2)
-    grid = centre * np.exp(np.concatenate([-offsets[::-1], [0], offsets]))
+    grid = jnp.outer(centre, np.exp(np.concatenate([-offsets[::-1], [0], offsets]))).ravel()
+    grid = grid if frozen.chain is None else jnp.sort(grid)
     errors = curve(grid)
 
     # A peak between two points may exceed the target unseen, so the highest ones are climbed.

@@ -19,10 +19,12 @@ _FEWEST_TEST_ROWS = 512
 
 
 def network_experiment(
+    curves: np.ndarray,
     sides: list[Side],
-    activations: Sequence[Activation | None],
     teacher: Numbers,
-    plan_readout: Callable[[list[Side], Numbers], tuple[Setup, Layout]],
+    scalars: list[Numbers],
+    activations: Sequence[Activation | None],
+    plan_readout: Callable[..., tuple[Setup, Layout]],
     wanted: np.ndarray,
 ) -> Experiment:
     """`sides` are the input and then a layer for each activation. `plan_readout` plans a linear model's fits."""
@@ -39,7 +41,7 @@ def network_experiment(
     guess = np.prod([side.variances.sum(1) ** side.depth for side in below], 0) if is_concrete(below) else np.inf
     variances = live * (np.clip(guess, 1e-20, 1e20) / live.sum(1))[:, None]
     features = Side(live.sum(1), np.ones(count, int), variances, valid)
-    readout, fits = plan_readout([features, *others[last + 1 :]], np.ones(live.shape))
+    readout, fits = plan_readout(curves, [features, *others[last + 1 :]], np.ones(live.shape), scalars)
 
     depths = tuple(int(side.depth.max()) for side in others)
     layout = NetworkLayout(fits, depths, last, max(fits.rows, _FEWEST_TEST_ROWS))

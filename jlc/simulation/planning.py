@@ -1,6 +1,7 @@
 """From a broadcast task, model and sample counts to batches of padded setups."""
 
 import math
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from jlc.simulation.experiment import Layout, Setup, Side
 from jlc.simulation.fitting import methods
 from jlc.simulation.jobs import Experiment
 from jlc.simulation.listing import list_teacher, list_variances
+from jlc.simulation.network_planning import network_experiment
 from jlc.simulation.reduction import BLOCK, is_reducible
 from jlc.simulation.scale_prior import scale_prior
 from jlc.simulation.shifted import list_test
@@ -50,7 +52,6 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
 
     if task.spectrum._reach() is not None:
         raise ValueError("an endless task cannot be simulated: give Task.from_power_law a finite dim")
-    model._require_linear("simulate", "use predict")
     learned = model._learns_layers
     sizes, depths = [counts("dim", task.dim)], [np.ones((), int)]
     for number, layer in enumerate(model.layers, 1):
@@ -77,7 +78,12 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
     for present, rows in zip(patterns.T, members, strict=True):
         chosen = [side for side, kept in zip(sides, present, strict=True) if kept]
         own = jax.tree.map(lambda leaf, rows=rows: leaf[rows], (curves, chosen, teacher, scalars))
-        setups, layout = _setups(*own, learned=learned, random_teacher=task.teacher is None)
+        setups_of = partial(_setups, learned=learned, random_teacher=task.teacher is None)
+        activations = [layer.activation for layer, kept in zip(model.layers, present[1:], strict=True) if kept]
+        if any(activation is not None for activation in activations):
+            groups.append(network_experiment(*own, activations, setups_of, columns < length))
+            continue
+        setups, layout = setups_of(*own)
         setups = setups._replace(test=jax.tree.map(lambda leaf, rows=rows: leaf[rows], test))
         wanted = setups.valid[:, None] & (columns < length)
         groups.append(Experiment(methods(layout), setups, wanted, layout, needed))

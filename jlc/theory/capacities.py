@@ -53,10 +53,23 @@ def capacity(size: Numbers, rank: Numbers) -> Array:
 
 
 def threshold(system: System, among: Numbers = True) -> Array:
-    """The least capacity of the input and of the fixed layers `among`: the sample count at the peak."""
+    """The least capacity of the input and of the fixed layers `among`: the sample count at the pole.
+
+    Nothing below the last nonlinear layer counts.
+    """
+    found = all_capacities(system, among)
+    if system.chain is None:
+        return found.min()
+    index = jnp.arange(found.size)
+    nonlinear = jnp.append(False, (jnp.array(system.chain.links) > 0) & (system.depths > 0))
+    return jnp.where(index >= jnp.where(nonlinear, index, 0).max(), found, jnp.inf).min()
+
+
+def all_capacities(system: System, among: Numbers = True) -> Array:
+    """The input's, and then each layer's. That of a layer that is learned, absent or not `among` is infinite."""
     layers = capacity(system.widths, system.layer_ranks())
     layers = jnp.where((system.depths > 0) & among & (not system.learned), layers, jnp.inf)
-    return jnp.append(layers, capacity(system.dim, system.data.rank)).min()
+    return jnp.append(capacity(system.dim, system.data.rank), layers)
 
 
 def gaps(capacities: list[Array], present: list[Numbers], merge_ties: Array) -> tuple[Array, list[Gap]]:

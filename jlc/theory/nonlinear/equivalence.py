@@ -29,14 +29,17 @@ def equivalence_ratio(system: System) -> Numbers:
 
 def warn_if_untrusted(system: System) -> None:
     """Warn the caller of a public function, if the sizes and spectra are concrete."""
-    if system.chain is None:
-        return
-    ratio = equivalence_ratio(system)
+    if system.chain is not None:
+        warn_of_ratio(equivalence_ratio(system))
+
+
+def warn_of_ratio(ratio: Numbers) -> None:
+    """Say what to do about a concrete ratio that is too high."""
     if is_concrete(ratio) and (high := np.asarray(ratio)[np.asarray(ratio) > TRUSTED_RATIO]).size:
         warnings.warn(
             f"equivalence_ratio reaches {high.max():.3g}, above {TRUSTED_RATIO}: the inputs of a nonlinear layer span "
             "too few directions for so many samples and units, so the prediction can be off by 20% or more. Check it "
             "with simulate, or with measure on real rows",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
