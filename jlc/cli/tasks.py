@@ -66,7 +66,7 @@ class TaskFlags:
     @functools.cached_property
     def _from_file(self) -> "jlc.Task":
         with _naming(self._path):
-            if np.ndim(self._values) == 1:
+            if self._values is not None and self._values.ndim == 1:
                 jlc.Empirical(self._values)
             return self._diagonalised(self._values)
 

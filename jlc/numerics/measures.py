@@ -13,7 +13,7 @@ both a and b average to 1, h is a weighted mean of s, and everything is smooth u
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -94,8 +94,8 @@ class Measure:
         return self
 
     @classmethod
-    def stack(cls, measures: Sequence[Self]) -> Self:
-        """Several in one."""
+    def stack(cls, measures: Sequence[Any]) -> "Measure":
+        """Several of this kind in one."""
         return jax.tree.map(lambda *leaves: side_by_side(list(leaves)), *measures)
 
 

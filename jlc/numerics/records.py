@@ -8,6 +8,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 import equinox as eqx
 import jax
+import jax.core
 import numpy as np
 
 from jlc.numerics.printing import describe
@@ -20,28 +21,6 @@ class Unplaced(np.ndarray):
 
     Placing an array on a device takes a tenth as long as a whole curve, and most fields are never read.
     """
-
-
-class Record(eqx.Module):
-    """A module that prints its numbers, where Equinox would print only their shapes."""
-
-    def __repr__(self) -> str:
-        return describe(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from an earlier release lacks the fields that were added since."""
-        fields = dataclasses.fields(self)
-        vars(self).update({f.name: f.default for f in fields if f.default is not dataclasses.MISSING} | state)
-
-    def __getattribute__(self, name: str) -> Any:
-        # Equinox makes a pytree of each method that is looked up, which a private one has no use for.
-        value = object.__getattribute__(self, name)
-        if type(value) is MethodType and not name.startswith("_"):
-            return super().__getattribute__(name)
-        if type(value) is Unplaced:
-            with jax.core.eval_context(), jax.enable_x64(True):
-                value = vars(self)[name] = jax.device_put(value.view(np.ndarray))
-        return value
 
 
 def broadcast(core_ndim: int = 0, **options: Any) -> Any:
@@ -64,7 +43,30 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(field_specifiers=(broadcast, coded, static, eqx.field))
+class Record(eqx.Module):
+    """A module that prints its numbers, where Equinox would print only their shapes."""
+
+    def __repr__(self) -> str:
+        return describe(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks the fields that were added since."""
+        fields = dataclasses.fields(self)
+        vars(self).update({f.name: f.default for f in fields if f.default is not dataclasses.MISSING} | state)
+
+    def __getattribute__(self, name: str) -> Any:
+        # Equinox makes a pytree of each method that is looked up, which a private one has no use for.
+        value = object.__getattribute__(self, name)
+        if type(value) is MethodType and not name.startswith("_"):
+            return super().__getattribute__(name)
+        if type(value) is Unplaced:
+            with jax.core.eval_context(), jax.enable_x64(True):
+                value = vars(self)[name] = jax.device_put(value.view(np.ndarray))
+        return value
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(broadcast, stacked, static))
 def pytree(cls: type[T]) -> type[T]:
     """A frozen dataclass that JAX can see into, and that is far quicker to build than a `Record`."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))

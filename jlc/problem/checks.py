@@ -32,8 +32,8 @@ def numbers(name: str, value: Any, rule: Rule) -> Numbers:
         return jnp.asarray(value, dtype=float)
     try:
         array = np.asarray(value)
-        if array.dtype.kind == "c" and not array.imag.any():
-            array = array.real
+        if array.dtype.kind == "c" and not np.imag(array).any():
+            array = np.real(array)
         if value is None or array.dtype.kind in "USbcMm":
             raise TypeError
         array = array.astype(np.float64)

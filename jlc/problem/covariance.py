@@ -87,8 +87,8 @@ def _rotate(covariance: Numbers, teacher: Any, prior: Any, test: tuple[Any, Any]
     other, moved = None if other is None else _full(other), None if moved is None else moved[:, None]
     if prior is not None:
         root = xp.linalg.cholesky(prior)
-        covariance, other = (None if m is None else _congruent(root, m) for m in (covariance, other))
-        columns, moved = (None if m is None else _solve(root, m) for m in (columns, moved))
+        covariance, other = _congruent(root, covariance), None if other is None else _congruent(root, other)
+        columns, moved = _solve(root, columns), None if moved is None else _solve(root, moved)
     if concrete:
         values, vectors = np.linalg.eigh(covariance)
     else:

@@ -49,12 +49,16 @@ class Shift(Record):
 
     def _length(self) -> int:
         """How many directions it lists, or 1 if it lists none."""
-        return max(np.shape(part)[0] if np.ndim(part) else 1 for part in (self.covariance, self.teacher))
+        return max(self._lengths().values(), default=1)
 
     def _check_length(self, count: int) -> None:
-        for name, part in ("covariance", self.covariance), ("teacher", self.teacher):
-            if np.ndim(part) and np.shape(part)[0] != count:
-                raise ValueError(f"the test {name} must have size {count}, as training has, got {np.shape(part)[0]}")
+        for name, length in self._lengths().items():
+            if length != count:
+                raise ValueError(f"the test {name} must have size {count}, as training has, got {length}")
+
+    def _lengths(self) -> dict[str, int]:
+        parts: dict[str, Any] = {"covariance": self.covariance, "teacher": self.teacher}
+        return {name: len(part) for name, part in parts.items() if np.ndim(part)}
 
 
 class ShiftWeights(Record):

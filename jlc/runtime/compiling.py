@@ -7,6 +7,7 @@ from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 import jax
+import jax.core
 import jax.extend.core
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
