@@ -1,7 +1,6 @@
 """Pytrees: the base of the public ones, and which of their leaves broadcast."""
 
 import dataclasses
-import enum
 from functools import cache
 from types import MethodType
 from typing import Any, TypeVar, dataclass_transform
@@ -28,11 +27,6 @@ def broadcast(core_ndim: int = 0, **options: Any) -> Any:
     return dataclasses.field(metadata={"core_ndim": core_ndim}, **options)
 
 
-def coded(names: type[enum.IntEnum]) -> Any:
-    """A field that holds values of an enum, and is printed by their names."""
-    return dataclasses.field(metadata={"names": names})
-
-
 def stacked() -> Any:
     """A field whose `broadcast` leaves each have one more last axis, over the things that are stacked."""
     return dataclasses.field(metadata={"stacked": True})
@@ -43,9 +37,11 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(field_specifiers=(broadcast, coded, static, eqx.field))
 class Record(eqx.Module):
-    """A module that prints its numbers, where Equinox would print only their shapes."""
+    """A module that prints its numbers, where Equinox would print only their shapes.
+
+    A field with an enum as the `names` in its metadata is printed by those names.
+    """
 
     def __repr__(self) -> str:
         return describe(self)

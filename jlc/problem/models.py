@@ -25,7 +25,7 @@ class Layer(Record):
     """
 
     width: Numbers = broadcast()
-    spectrum: Spectrum
+    spectrum: Spectrum  # pyright: ignore[reportGeneralTypeIssues]
     depth: Numbers = broadcast()
     activation: Activation | None = None
     _greatest_depth: int | None = static(default=None)

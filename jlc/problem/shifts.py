@@ -70,8 +70,6 @@ class ShiftWeights(Record):
         (fw+Δ)ᵀΣ′(fw+Δ)/n₀ = squares·f² + 2·cross·f + constant,    or fᵀ·squares·f for a full Σ′
     """
 
-    scale: Numbers = broadcast()
-    """A factor on the nodes."""
     nodes: Numbers
     variances: Numbers
     """For E[s′·g(s)]."""
@@ -80,12 +78,14 @@ class ShiftWeights(Record):
     constant: Numbers
     per_scale: Numbers
     """1 if Σ′ is the training covariance, and so is multiplied by `scale` too. Otherwise 0."""
+    scale: Numbers = broadcast()
+    """A factor on the nodes."""
 
 
 class CompressedShift(Shift):
     """The shift of a compressed task."""
 
-    weights: ShiftWeights
+    weights: ShiftWeights  # pyright: ignore[reportGeneralTypeIssues]
 
     def __init__(self, weights: ShiftWeights, noise_variance: Any) -> None:
         super().__init__(noise_variance=noise_variance)
@@ -119,7 +119,7 @@ def shift_weights(
         nodes, rows = _interpolate(values, xp.vstack([variances, w * pulled, w[:, None] * blocks * w]))
         variances, cross, squares = rows[0], rows[1], _interpolate(values, rows[2:].T)[1]
     return ShiftWeights(
-        scale, nodes, variances, squares, cross, (change * pulled).sum(), float(shift.covariance is None)
+        nodes, variances, squares, cross, (change * pulled).sum(), float(shift.covariance is None), scale
     )
 
 

@@ -34,8 +34,8 @@ class Task(Record):
     """
 
     dim: Numbers = broadcast()
-    spectrum: Spectrum
-    teacher: Numbers | None
+    spectrum: Spectrum  # pyright: ignore[reportGeneralTypeIssues]
+    teacher: Numbers | None  # pyright: ignore[reportGeneralTypeIssues]
     noise_variance: Numbers = broadcast()
     test: Shift | None = None
 
@@ -109,8 +109,8 @@ class Task(Record):
             return Task(values.size, Empirical(values), teacher, noise_variance)
         test._check_length(np.shape(covariance)[0] if np.ndim(covariance) else 0)
         parts = test.covariance, test.teacher
-        values, teacher, *parts = diagonalise(covariance, teacher, weight_covariance, "weight_covariance", parts)
-        return Task(values.size, Empirical(values), teacher, noise_variance, Shift(*parts, test.noise_variance))
+        values, teacher, other, moved = diagonalise(covariance, teacher, weight_covariance, "weight_covariance", parts)
+        return Task(values.size, Empirical(values), teacher, noise_variance, Shift(other, moved, test.noise_variance))
 
     @staticmethod
     def from_kernel(
@@ -208,7 +208,7 @@ def _checked_shift(test: Shift | None, spectrum: Spectrum | None, teacher: Any) 
     if spectrum is not None and (test.covariance is not None or test.teacher is not None):
         values, shares, _ = spectrum._directions(test._length())
         test._check_length(values.size)
-        full = np.ndim(test.covariance) == 2 and is_concrete(test.covariance, shares)
+        full = getattr(test.covariance, "ndim", 0) == 2 and is_concrete(test.covariance, shares)
         if full and np.any(np.asarray(test.covariance)[~np.isclose(shares[:, None], shares, atol=0)]):
             raise ValueError("the test covariance can couple only eigenvalues of equal multiplicity")
     return test

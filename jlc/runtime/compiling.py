@@ -15,7 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 from jlc.numerics.arrays import is_concrete
 
 Result = TypeVar("Result")
-_Static = tuple[tuple[str, Hashable], ...]
+_Static = tuple[tuple[str, Any], ...]
 
 MOST_PROGRAMS = 48
 """Each holds up to a thousand memory mappings, and at Linux's limit of 65,530 LLVM aborts the process."""
@@ -30,7 +30,7 @@ def is_eager() -> bool:
     return jax.extend.core.get_opaque_trace_state() == _UNTRANSFORMED
 
 
-def run(function: Callable[..., Result], *arrays: Any, **static: Hashable) -> Result:
+def run(function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
     """`jax.jit(function)(*arrays, **static)`, from a cache that drops the least recently used program.
 
     `function` must be the same object in every call, as one at a module's top level is.

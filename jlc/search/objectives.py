@@ -153,7 +153,8 @@ def read_cost(
 
 def parameter_count(system: System) -> Array:
     """All weights, the readout's included."""
-    return sum(_weight_counts(system), jnp.zeros(()))
+    hidden, readout = _weight_counts(system)
+    return hidden + readout
 
 
 def _weight_counts(system: System) -> tuple[Array | float, Array]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +12,7 @@ from jax import Array
 
 from jlc.numerics.arrays import is_concrete, precision
 from jlc.numerics.marks import mark
-from jlc.numerics.records import Record, coded
+from jlc.numerics.records import Record
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
@@ -37,7 +38,7 @@ class Optimum(Record):
     """The metric there."""
     at_bound: dict[str, Array]
     """Keyed like `over`: −1 at the lower bound, +1 at the upper, else 0. Layers lie along a last axis."""
-    status: Array = coded(Status)
+    status: Array = eqx.field(metadata={"names": Status})
 
 
 class _Found(NamedTuple):

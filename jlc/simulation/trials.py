@@ -85,7 +85,7 @@ def run_trials(
     mean = xp.where(done > 0, mean, np.nan if xp is np else task.noise_variance + model.ridge + model.prior_variance)
     mean = mean if xp is np else mark(mean, done > 0, np.nan)
     error = xp.where(done > 1, error, np.nan)
-    test = mean[0] + (task.noise_variance if task._test_noise() is None else task._test_noise())
+    test = mean[0] + (task.noise_variance if (noise := task._test_noise()) is None else noise)
     gibbs = (None, None) if trained else (mean[1], error[1])
     fields = (mean[0], error[0], *gibbs, test, error[0], mean[2], error[2], failed)
     return Simulation(*jax.device_put(jax.tree.map(xp.asarray, fields)))

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import divide, is_concrete
-from jlc.numerics.records import Record, coded
+from jlc.numerics.records import Record
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.problem.training import GradientFlow
@@ -45,7 +46,7 @@ class Prediction(Record):
     test_error: Array
     """`excess_error` plus the noise variance."""
     train_error: Array
-    phase: Array = coded(Phase)
+    phase: Array = eqx.field(metadata={"names": Phase})
     """Values of `Phase`."""
     zeta: Array
     """The degrees of freedom of the fit, for each sample."""
@@ -58,7 +59,7 @@ class Prediction(Record):
     """−d log df / d log κ, laid out as `kappa`."""
     prior_scale: Array
     """The factor by which learned features scale the prior variance; 1 for fixed features."""
-    status: Array = coded(Status)
+    status: Array = eqx.field(metadata={"names": Status})
     """Values of `Status`."""
     equivalence_ratio: Array | None = None
     """With nonlinear layers: how far their inputs are from normal. Above 0.1, check the errors with `simulate`."""
