@@ -23,6 +23,7 @@ from jlc.numerics.spread import Sums
 from jlc.theory.capacities import Gap, capacity, gaps
 from jlc.theory.equation import Equation, Factor
 from jlc.theory.system import System
+from jlc.theory.training.arithmetic import reciprocal, scaled, weighted_sums
 
 Columns = TypeVar("Columns")
 _PANELS = 40
@@ -115,25 +116,12 @@ def _stacked(measure: Measure) -> Nodes:
 
 def _sums(stack: Nodes, fill: Array, c: Array, tilted: bool) -> Sums:
     s, weights = stack.nodes, stack.tilted if tilted else stack.weights
-    inverse = _reciprocal(fill[:, None] * s + c.real[..., None], c.imag[..., None])
-    a = _scaled(s, inverse)
-    b = c[..., None] * inverse
-    sums = Sums(*(_scaled(weights, term).sum(-1) for term in (a, b, a * a, a * b)))
+    inverse = reciprocal(fill[:, None] * s + c.real[..., None], c.imag[..., None])
+    a, b = scaled(s, inverse), c[..., None] * inverse
+    sums = Sums(*weighted_sums(weights, a, b, a * a, a * b))
     if stack.origin is None:
         return sums
     first, second = at_origin(stack, tilted)
     aa = second / c / c
     a = first / c - fill * aa
     return Sums(sums.a + a, sums.b - fill * a, sums.aa + aa, sums.ab + a - fill * aa)
-
-
-def _scaled(real: Array, z: Array) -> Array:
-    return jax.lax.complex(real * z.real, real * z.imag)
-
-
-def _reciprocal(real: Array, imag: Array) -> Array:
-    """Far quicker than XLA's complex division, whose guard against overflow only float32 needs."""
-    unit = 1.0 if precision().bits == 64 else jax.lax.stop_gradient(1 / (jnp.abs(real) + jnp.abs(imag)))
-    real, imag = real * unit, imag * unit
-    norm = unit / (real * real + imag * imag)
-    return jax.lax.complex(real * norm, -imag * norm)

@@ -21,6 +21,7 @@ from jlc.numerics.roots import implicit, tolerance
 from jlc.numerics.vmapping import any_in_batch, batched_like
 from jlc.theory.equation import Equation, solve
 from jlc.theory.system import System
+from jlc.theory.training.arithmetic import log
 from jlc.theory.training.factors import Factors
 
 _ARC_POINTS = 12
@@ -85,18 +86,13 @@ def _distance_from_root(root: Array, parameters: tuple[Factors, Array]) -> Array
         samples_room * share,
         z[..., None] * factors.least_capacity * share,
     ]
-    logs, count = _log(jnp.concatenate(arguments, axis=-1)), c.shape[-1]
+    logs, count = log(jnp.concatenate(arguments, axis=-1)), c.shape[-1]
 
     stretch, weight = a * b / ab, factors.depth * factors.fill * aa / a
     miss, slope = logs[..., :count] * stretch, y / room * stretch
     value = (factors.depth * logs[..., count:-2] + weight * miss).sum(-1) + logs[..., -2] - logs[..., -1]
     distance = value[..., None] / (y / samples_room + (weight * slope).sum(-1, keepdims=True))
     return jnp.concatenate([distance, slope * distance - miss], axis=-1)
-
-
-def _log(z: Array) -> Array:
-    """XLA's own takes twice as long, for a relative accuracy near 1 that a Newton step has no use for."""
-    return jax.lax.complex(jnp.log(jnp.abs(z)), jnp.angle(z))
 
 
 def _identity(_: Callable[[Array], Array], vector: Array) -> Array:

@@ -14,12 +14,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import dot, precision
+from jlc.numerics.arrays import precision
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.roots import MAX_STEPS, Probe, find_root, implicit, tolerance
 from jlc.numerics.vmapping import any_in_batch, batched_like
 from jlc.problem.training import SGD
 from jlc.theory.system import System
+from jlc.theory.training.arithmetic import weighted_sums
 from jlc.theory.training.factors import Factors, at_origin
 
 
@@ -41,7 +42,7 @@ class _Edge(NamedTuple):
             below = jnp.where(stack.weights == 0, top[:, None], top[:, None] - stack.nodes)
             inverse = 1 / (margin[:, None] + below * share[:, None])
             a, (first, second), c = stack.nodes * inverse, at_origin(stack, tilted=False), margin + top * share
-            mean, square, cube, slope = (dot(term, stack.weights) for term in (a, a * a, a * a * a, a * inverse))
+            mean, square, cube, slope = weighted_sums(stack.weights, a, a * a, a * a * a, a * inverse)
             return (
                 mean + (first + share * second / c) / c,
                 square + second / c / c,

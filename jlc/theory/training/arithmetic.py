@@ -1,0 +1,41 @@
+"""Complex arithmetic and sums in forms that XLA compiles sooner, and runs faster, than its own."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def scaled(real: Array, z: Array) -> Array:
+    """real·z, in two products and not four."""
+    return jax.lax.complex(real * z.real, real * z.imag)
+
+
+def reciprocal(real: Array, imag: Array) -> Array:
+    """1/(real + i·imag). Only float32 needs a guard against the overflow of the squares."""
+    unit = 1.0 if real.dtype == jnp.float64 else jax.lax.stop_gradient(1 / (jnp.abs(real) + jnp.abs(imag)))
+    real, imag = real * unit, imag * unit
+    norm = unit / (real * real + imag * imag)
+    return jax.lax.complex(real * norm, -imag * norm)
+
+
+def log(z: Array) -> Array:
+    """Without the relative accuracy near 1, which a Newton step has no use for."""
+    return jax.lax.complex(jnp.log(jnp.abs(z)), jnp.angle(z))
+
+
+def weighted_sums(weights: Array, *terms: Array) -> list[Array]:
+    """Σ weights·term over the last axis, for terms of one shape and dtype, in one pass that stores none of them."""
+    if not jnp.iscomplexobj(terms[0]):
+        return _sums([weights * term for term in terms])
+    parts = _sums([weights * part for term in terms for part in (term.real, term.imag)])
+    return [jax.lax.complex(*parts[index : index + 2]) for index in range(0, len(parts), 2)]
+
+
+@jax.custom_jvp
+def _sums(terms: list[Array]) -> list[Array]:
+    zeros = [jnp.zeros((), term.dtype) for term in terms]
+    return jax.lax.reduce(terms, zeros, lambda a, b: list(map(jax.lax.add, a, b)), [terms[0].ndim - 1])
+
+
+# JAX's own rule for a joint reduction unrolls it into a tree of slices.
+_sums.defjvp(lambda primals, tangents: (_sums(*primals), [tangent.sum(-1) for tangent in tangents[0]]))
