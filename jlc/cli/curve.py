@@ -1,4 +1,4 @@
-"""`jlc curve`: error against the number of samples."""
+"""`jlc curve`: error against the number of samples, or against the time or steps of training."""
 
 import warnings
 from pathlib import Path
@@ -8,8 +8,9 @@ import numpy as np
 import typer
 
 import jlc
-from jlc.cli.flags import METRICS, Metric, Problem, number_range, with_problem
+from jlc.cli.flags import METRICS, Metric, Problem, number, number_range, with_problem
 from jlc.cli.reports import PICTURES, picture, print_table, show, warn_unsolved
+from jlc.cli.training import check_metric, describe_training
 from jlc.files.writing import check_destination, save_columns
 
 _ROWS = 24
@@ -22,7 +23,8 @@ def curve(
     samples: Annotated[
         str | None,
         typer.Option(
-            help="Sample counts: 10,20,50 or LOW:HIGH:COUNT, with :log for even ratios.",
+            help="Sample counts: 10,20,50 or LOW:HIGH:COUNT, with :log for even ratios. For a curve of "
+            "training, one number, or inf for fresh samples in every step.",
             metavar="RANGE",
             show_default="up to three times the least size",
         ),
@@ -38,30 +40,43 @@ def curve(
 
     check_destination("--output", output, (".csv", ".json"), *problem.files)
     check_destination("--plot", plot, PICTURES, *problem.files)
-    task, model = problem.build()
-    sizes = _default_sizes(task, model) if samples is None else number_range("--samples", samples, _ROWS)
-    if sizes.min() <= 0:
+    axis, text = _axis(problem, samples)
+    given = None if text is None else number_range(f"--{axis}", text, _ROWS)
+    task, model = problem.build() if axis == "samples" else problem.build(**{axis: given})
+    check_metric(metric, model)
+    sizes = _default_sizes(task, model) if given is None else given
+    if axis == "samples" and sizes.min() <= 0:
         raise ValueError(f"--samples must be positive, got {sizes.min():g}")
-    if simulate and (samples is None or ":" in samples):
-        sizes = np.unique(np.rint(sizes).clip(1))
-    logarithmic = (samples or "").strip().endswith(":log")
+    if (text is None or ":" in text) and (axis == "steps" or (simulate and axis == "samples")):
+        sizes = np.unique(np.rint(sizes).clip(axis == "samples"))
+    logarithmic = (text or "").strip().endswith(":log")
+
+    def at(x: np.ndarray) -> "tuple[jlc.Model, Any]":
+        return (model, x) if axis == "samples" else (problem.build(**{axis: x})[1], _one_count(samples))
 
     # One call serves the table and the plot's smooth line, so that it compiles once.
-    line = (np.geomspace if logarithmic else np.linspace)(sizes.min(), sizes.max(), _LINE_POINTS)
+    line = (np.geomspace if logarithmic else np.linspace)(sizes.min() or logarithmic, sizes.max(), _LINE_POINTS)
     everywhere = np.concatenate([sizes, line])
-    prediction = jax.device_get(jlc.predict(task, model, everywhere))
+    prediction = jax.device_get(jlc.predict(task, *at(everywhere)))
     warn_unsolved(prediction.status[: sizes.size])
-    _warn_of_the_limit(task, model, sizes, prediction)
-    columns: dict[str, Any] = {"n_samples": sizes}
-    columns |= {name: getattr(prediction, name)[: sizes.size] for name in METRICS}
+    if model.training is None:
+        _warn_of_the_limit(task, model, sizes, prediction)
+    elif (prediction.status == jlc.Status.UNSTABLE).any():
+        limit = jlc.max_learning_rate(task, model, at(sizes)[1]).min()
+        warnings.warn(f"the largest stable --learning-rate is {show(limit)}", stacklevel=1)
+    columns: dict[str, Any] = {"n_samples" if axis == "samples" else axis: sizes}
+    columns |= {name: errors[: sizes.size] for name in METRICS if (errors := getattr(prediction, name)) is not None}
     if prediction.equivalence_ratio is not None:
         columns["equivalence_ratio"] = prediction.equivalence_ratio[: sizes.size]
     columns["phase"] = [jlc.Phase(phase).name.lower() for phase in prediction.phase[: sizes.size]]
     if simulate:
-        simulation = jax.device_get(_simulate(task, model, sizes, simulate, seed))
-        columns |= {f"simulated_{name}": values for name, values in vars(simulation).items()}
+        simulation = jax.device_get(_simulate(task, *at(sizes), simulate, seed))
+        columns |= {f"simulated_{name}": values for name, values in vars(simulation).items() if values is not None}
 
-    title = _describe(task, model)
+    title = _describe(task, model) + describe_training(model)
+    if model.training is not None:
+        other = f"time {problem.time}" if problem.time else f"{problem.steps} steps"
+        title += f", {other}" if axis == "samples" else f", {show(_one_count(samples))} samples"
     print(title)
     _print_curve(columns, metric)
     if output:
@@ -69,6 +84,24 @@ def curve(
     if plot:
         with picture(plot, title) as ax:
             _draw(ax, everywhere, getattr(prediction, metric), columns, metric, simulate, logarithmic)
+
+
+def _axis(problem: Problem, samples: str | None) -> tuple[str, str | None]:
+    """What the curve runs along, and its range."""
+
+    def several(text: str | None) -> bool:
+        return text is None or ":" in text or "," in text
+
+    name, text = ("time", problem.time) if problem.time else ("steps", problem.steps)
+    if text is None or (several(samples) and not several(text)):
+        return "samples", samples
+    if several(samples):
+        raise ValueError(f"a range of --{name} needs one number of --samples, or inf for fresh ones in every step")
+    return name, text
+
+
+def _one_count(samples: str | None) -> float:
+    return np.inf if str(samples).strip().lower() == "inf" else number("--samples", str(samples))
 
 
 def _default_sizes(task: "jlc.Task", model: "jlc.Model") -> np.ndarray:
@@ -137,11 +170,12 @@ def _describe(task: "jlc.Task", model: "jlc.Model") -> str:
 
 
 def _print_curve(columns: dict[str, Any], metric: str) -> None:
-    shown = {name.replace("_", " "): columns[name] for name in METRICS}
+    shown = {name.replace("_", " "): columns[name] for name in METRICS if name in columns}
     if f"simulated_{metric}" in columns:
         errors = [f"{error:.2g}" for error in columns[f"simulated_{metric}_se"]]
         shown = {metric.replace("_", " "): columns[metric], "simulated": columns[f"simulated_{metric}"], "± SE": errors}
-    shown = {"samples": columns["n_samples"], **shown, "phase": columns["phase"]}
+    axis = next(iter(columns))
+    shown = {axis.removeprefix("n_"): columns[axis], **shown, "phase": columns["phase"]}
     print_table(list(shown), list(zip(*shown.values(), strict=True)))
 
 
@@ -156,7 +190,9 @@ def _draw(
     marks: dict[str, Any] = {"marker": "o"} if x.size == 1 else {}
     if trials:
         marks |= {"points": columns[f"simulated_{metric}"], "errors": 2 * columns[f"simulated_{metric}_se"]}
-    plot.curve(x, theory[first], points_x=columns["n_samples"], ylabel=metric.replace("_", " "), ax=ax, **marks)
+    axis = next(iter(columns))
+    labels = {"xlabel": axis.removeprefix("n_"), "ylabel": metric.replace("_", " ")}
+    plot.curve(x, theory[first], points_x=columns[axis], ax=ax, **marks | labels)
     if trials:
         ax.legend([ax.lines[0], ax.containers[0]], ["theory", f"{trials} trials, ± 2 SE"], frameon=False)
     if not logarithmic:

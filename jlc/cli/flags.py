@@ -15,6 +15,8 @@ import typer
 
 import jlc
 from jlc.cli.tasks import TaskFlags
+from jlc.cli.training import NAMES as TRAINING
+from jlc.cli.training import build_training, check_bounded
 
 Metric = Literal["excess_error", "gibbs_error", "test_error", "train_error"]
 METRICS: tuple[str, ...] = get_args(Metric)
@@ -54,6 +56,14 @@ class Problem:
     ] = None
     ridge: Annotated[float, _flag("Model", "Ridge penalty.")] = 0
     prior_variance: Annotated[float, _flag("Model", "Variance of the prior.")] = 1
+    time: Annotated[
+        str | None, _flag("Training", "Gradient flow for this long. A range makes a curve.", metavar="RANGE")
+    ] = None
+    steps: Annotated[
+        str | None, _flag("Training", "Steps of gradient descent. A range makes a curve.", metavar="RANGE")
+    ] = None
+    learning_rate: Annotated[float | None, _flag("Training", "The size of each step.")] = None
+    batch_size: Annotated[float | None, _flag("Training", "Samples in each step.", show_default="all")] = None
 
     @functools.cached_property
     def widths(self) -> list[float]:
@@ -71,7 +81,12 @@ class Problem:
     def build(self, **changes: Any) -> "tuple[jlc.Task, jlc.Model]":
         """The task and the model. `changes` replace flags, and `width2` is the second layer's width."""
         values = {name: getattr(self, name) for name in self.__dataclass_fields__} | {"width": None} | changes
-        return self.task_flags.build(values["dim"], values["decay"], values["noise_variance"]), self._model(values)
+        task, model = (
+            self.task_flags.build(values["dim"], values["decay"], values["noise_variance"]),
+            self._model(values),
+        )
+        check_bounded(task, model)
+        return task, model
 
     def as_flags(self, *varied: str) -> str:
         """The flags that were given, less those that are `varied`."""
@@ -87,6 +102,10 @@ class Problem:
         return shlex.join(words)
 
     def _model(self, values: dict[str, Any]) -> "jlc.Model":
+        for name in "time", "steps":
+            if isinstance(values[name], str):
+                values[name] = number(f"--{name}", values[name], "one finite number here")
+        training = build_training(*(values[name] for name in TRAINING))
         shared = values["width"]
         widths = self.widths if shared is None else [shared] * max(1, len(self.widths))
         widths = [values.get(f"width{index}", width) for index, width in enumerate(widths, 1)]
@@ -94,7 +113,7 @@ class Problem:
             described = any(values[name] is not None for name in ("depth", "layer_decay", "activation"))
             if self.model in ("random", "learned") or described:
                 raise ValueError("hidden layers need a width: add --width, such as --width 200")
-            return jlc.Linear(values["ridge"], values["prior_variance"])
+            return jlc.Linear(values["ridge"], values["prior_variance"], training)
         if self.model == "linear":
             raise ValueError("--model linear has no hidden layers, so no width: choose random or learned")
         names = [name.strip().lower() for name in _or(self.activation, "linear").split(",")]
@@ -106,7 +125,7 @@ class Problem:
             for width, name in zip(widths, itertools.cycle(names))
         )
         kind = jlc.LearnedFeatures if self.model == "learned" else jlc.RandomFeatures
-        return kind(layers, values["ridge"], values["prior_variance"])
+        return kind(layers, values["ridge"], values["prior_variance"], training)
 
     def assignment(self, text: str, allowed: tuple[str, ...]) -> tuple[str, str]:
         """Split NAME=VALUES. A name is that of a flag, or a width with its layer's number."""
@@ -135,14 +154,14 @@ def with_problem(command: Callable[..., None]) -> Callable[..., None]:
     return gather
 
 
-def number(name: str, text: str) -> float:
+def number(name: str, text: str, wanted: str = "finite numbers") -> float:
     """One finite number."""
     try:
         if np.isfinite(value := float(text)):
             return value
     except ValueError:
         pass
-    raise ValueError(f"{name} must hold finite numbers, got {text!r}")
+    raise ValueError(f"{name} must hold {wanted}, got {text!r}")
 
 
 def number_range(name: str, text: str, count: int) -> np.ndarray:

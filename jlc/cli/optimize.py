@@ -8,6 +8,7 @@ import typer
 import jlc
 from jlc.cli.flags import Metric, Problem, number, with_problem
 from jlc.cli.reports import print_table, show
+from jlc.cli.training import NAMES as TRAINING
 from jlc.files.writing import check_destination, save_columns
 
 _LIMITS = {
@@ -16,6 +17,10 @@ _LIMITS = {
     "samples": ("as few as allowed", "as many as allowed"),
     "ridge": ("as small as allowed", "as large as allowed"),
     "prior_variance": ("as small as allowed", "as large as allowed"),
+    "time": ("as short as allowed", "as long as allowed"),
+    "steps": ("as few as allowed", "as many as allowed"),
+    "learning_rate": ("as small as allowed", "as large as is allowed and stable"),
+    "batch_size": ("as small as allowed", "as large as allowed"),
 }
 
 
@@ -25,7 +30,8 @@ def optimize(
     over: Annotated[
         list[str],
         typer.Option(
-            help="What to vary: width, width2 (one layer's), depth, ridge, prior-variance or samples. Repeatable.",
+            help="What to vary: width, width2 (one layer's), depth, ridge, prior-variance, samples, time, "
+            "steps, learning-rate or batch-size. Repeatable.",
             metavar="NAME=LOW:HIGH",
         ),
     ],
@@ -36,20 +42,22 @@ def optimize(
         typer.Option(help="What --budget limits: all weights, those × samples, or trainable weights × samples."),
     ] = None,
     budget: Annotated[float | None, typer.Option(help="The most that --cost may be.")] = None,
-    integer: Annotated[bool, typer.Option("--integer", help="Whole widths, depths and samples.")] = False,
+    integer: Annotated[bool, typer.Option("--integer", help="Whole sizes, depths and steps.")] = False,
     output: Annotated[Path | None, typer.Option(help="Save the result, as .csv or .json.")] = None,
 ) -> None:
-    """Find the widths, depths, ridge or prior with the least error, starting from the model given."""
-    from jlc.problem.checks import POSITIVE, numbers
+    """Find the widths, depths, ridge, prior or training with the least error, starting from the model given."""
+    from jlc.problem.checks import POSITIVE, WIDTH, numbers
 
     check_destination("--output", output, (".csv", ".json"), *problem.files)
-    task, model = problem.build()
     box = _read_box(problem, over)
+    unset = {name: box[name][0] for name in TRAINING if name in box and getattr(problem, name) is None}
+    task, model = problem.build(**unset)
     if not model.layers and box.keys() & {"width", "depth"}:
         raise ValueError("--over varies hidden layers, but the model has none: add --width, such as --width 200")
     if samples is None and "n_samples" not in box:
         raise ValueError("give the number of samples: either --samples, or a range such as --over samples=10:300")
-    samples = float(numbers("--samples", box["n_samples"][0] if samples is None else samples, POSITIVE))
+    allowed = POSITIVE if model.training is None else WIDTH
+    samples = float(numbers("--samples", box["n_samples"][0] if samples is None else samples, allowed))
     best = jlc.optimize(task, model, samples, over=box, metric=metric, cost=cost, budget=budget, integer=integer)
     if best.status != jlc.Status.OK:
         raise ValueError(f"the search failed with status {jlc.Status(int(best.status)).name}: try narrower ranges")
@@ -91,4 +99,5 @@ def _numbers(model: "jlc.Model", samples: Any) -> dict[str, float]:
     for index, layer in enumerate(model.layers, 1):
         values |= {f"width{index}": layer.width, f"depth{index}": layer.depth}
     values |= {"ridge": model.ridge, "prior_variance": model.prior_variance, "samples": samples}
+    values |= {} if model.training is None else model.training._numbers()
     return {name: float(value) for name, value in values.items()}

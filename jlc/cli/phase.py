@@ -9,6 +9,8 @@ import typer
 import jlc
 from jlc.cli.flags import METRICS, Metric, Problem, number_range, with_problem
 from jlc.cli.reports import PICTURES, picture, show, warn_unsolved
+from jlc.cli.training import NAMES as TRAINING
+from jlc.cli.training import check_metric
 from jlc.files.writing import check_destination, replacing, save_columns
 
 _NAMES = ("samples", "dim", "decay", "noise_variance", "width", "depth", "layer_decay", "ridge", "prior_variance")
@@ -27,10 +29,10 @@ def phase(
     checkpoint: Annotated[Path | None, typer.Option(help="A folder in which to save progress, and resume.")] = None,
     distributed: Annotated[bool, typer.Option("--distributed", help="Share the work among a cluster's hosts.")] = False,
 ) -> None:
-    """Map the error and its phases over two parameters: samples, or any number of the task or model."""
+    """Map the error and its phases over two parameters: samples, or any number of the task, model or training."""
     import jax
 
-    from jlc.problem.checks import POSITIVE, numbers
+    from jlc.problem.checks import POSITIVE, WIDTH, numbers
     from jlc.sweeps.netcdf import check_netcdf
     from jlc.theory.nonlinear.equivalence import warn_of_ratio
 
@@ -46,7 +48,9 @@ def phase(
         _, model = problem.build(**{name: end(values) for name, values in axes.items()})
         if "depth" in axes:
             model._require_linear("an axis of depths", "give --depth, and vary something else")
-    numbers("samples", axes.get("samples", samples), POSITIVE)
+        check_metric(metric, model)
+    trained = any(name in axes or getattr(problem, name) is not None for name in TRAINING)
+    numbers("samples", axes.get("samples", samples), WIDTH if trained else POSITIVE)
 
     def point(**values: Any) -> dict[str, Any]:
         task, model = problem.build(**values)
@@ -78,7 +82,7 @@ def phase(
 def _read_axes(problem: Problem, x: str, y: str, samples: float | None) -> dict[str, np.ndarray]:
     axes = {}
     for text in (x, y):
-        name, values = problem.assignment(text, _NAMES)
+        name, values = problem.assignment(text, (*_NAMES, *TRAINING))
         if name in axes:
             raise ValueError(f"the two axes must differ, but both are {name}")
         axes[name] = np.unique(number_range(name, values, _POINTS))

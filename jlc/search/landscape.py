@@ -11,7 +11,8 @@ from jax import Array
 
 from jlc.numerics.arrays import Numbers, precision
 from jlc.numerics.records import broadcast, pytree, static
-from jlc.search.objectives import Objective, parameter_count
+from jlc.search.objectives import Function, Objective, parameter_count
+from jlc.search.stable_rates import stable_rate
 from jlc.search.variables import Variable, system_with
 from jlc.theory.capacities import threshold
 from jlc.theory.system import System
@@ -56,12 +57,20 @@ class Landscape:
     def at(self, values: Array) -> System:
         return system_with(self.system, self.variables, values)
 
+    def stabilised(self, values: Array) -> Array:
+        """The values that a point of the box stands for: the same, but for a learning rate that is kept stable."""
+        if not (is_rate := self.named("learning_rate")).any():
+            return values
+        index = is_rate.argmax()
+        return jnp.where(is_rate, stable_rate(self.at(values), self.low[index], self.high[index]), values)
+
     def pinned(self, values: Array, which: Array | np.ndarray) -> "Landscape":
         """The landscape with some variables held at their values."""
         return replace(self, low=jnp.where(which, values, self.low), high=jnp.where(which, values, self.high))
 
     def evaluate(self, values: Array) -> tuple[Array, Array]:
         """The metric and its `Status`."""
+        values = self.stabilised(values)
         return self.metric.evaluate(self.at(values), values)
 
     def score(self, values: Array) -> Array:
@@ -72,6 +81,7 @@ class Landscape:
         return jnp.where(jnp.isnan(metric) | ~(self.spend(values) <= self.budget), jnp.inf, self.metric.score(metric))
 
     def spend(self, values: Array) -> Array:
+        values = self.stabilised(values) if isinstance(self.cost, Function) else values
         return jnp.zeros(()) if self.cost is None else self.cost.evaluate(self.at(values), values)[0]
 
     def parameters(self, values: Array) -> Array:

@@ -14,6 +14,7 @@ from jlc.numerics.records import broadcast, core_ndims, pytree, static
 from jlc.problem.checks import POSITIVE, numbers
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
+from jlc.problem.training import SGD, GradientFlow
 from jlc.runtime.programs import Program, trace
 from jlc.search.variables import Variable
 from jlc.theory.prediction import check_metric, metric_point
@@ -69,7 +70,7 @@ class Error(Objective):
         return system.noise_floor if self.name == "test_error" else 0.0
 
     def has_plateaus(self, system: System) -> bool:
-        return not system.learned and system.shift is None and system.chain is None
+        return not system.learned and system.shift is None and system.training is None and system.chain is None
 
 
 @pytree
@@ -145,6 +146,10 @@ def read_cost(
         names = ", ".join(f'"{name}"' for name in _COSTS)
         raise ValueError(f"cost must be {names} or a function of (model, n_samples), got {cost!r:.80}")
     model = problem.model
+    if cost == "training" and isinstance(model.training, GradientFlow):
+        raise ValueError(
+            'cost="training" counts steps, and GradientFlow takes none: use SGD, or a function as the cost'
+        )
     reads_out_a_layer = cost == "training" and bool(model.layers) and not model._learns_layers
     if problem.task.spectrum._reach() is not None and not reads_out_a_layer:
         raise ValueError(f'cost="{cost}" is infinite for this model on an endless task: give the task a dim')
@@ -170,11 +175,17 @@ def _weight_counts(system: System) -> tuple[Array | float, Array]:
 
 def _training_cost(system: System) -> Array:
     """Trainable weights times samples seen."""
-    return (parameter_count(system) if system.learned else _weight_counts(system)[1]) * system.n_samples
+    return (parameter_count(system) if system.learned else _weight_counts(system)[1]) * _samples_seen(system)
+
+
+def _samples_seen(system: System) -> Array:
+    if not isinstance(sgd := system.training, SGD):
+        return system.n_samples
+    return sgd.steps * (system.n_samples if sgd.batch_size is None else sgd.batch_size)
 
 
 _COSTS: dict[str, Callable[[System], Array]] = {
     "parameters": parameter_count,
-    "compute": lambda system: parameter_count(system) * system.n_samples,
+    "compute": lambda system: parameter_count(system) * _samples_seen(system),
     "training": _training_cost,
 }

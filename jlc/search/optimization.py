@@ -71,13 +71,15 @@ def optimize(
         model: The model, which supplies every number that `over` does not vary.
         n_samples: The sample count, unless `over` varies it.
         over: Maps "width", "depth", "ridge", "prior_variance" or "n_samples" to `(low, high)`.
-            Widths and depths may instead list a range, or `None`, for each layer.
+            Widths and depths may instead list a range, or `None`, for each layer. A model with a
+            `training` adds its "time", "steps", "learning_rate" and "batch_size". A varied rate stays
+            below `max_learning_rate`, which then counts as its upper bound.
         metric: "excess_error", "gibbs_error", "test_error", "train_error", or a differentiable
             function of `(task, model, n_samples)` that gives one number for one model.
-        cost: "parameters" (all weights), "compute" (all weights × samples), "training" (trainable
+        cost: "parameters" (all weights), "compute" (all weights × samples seen), "training" (trainable
             weights × samples seen), or a differentiable function of `(model, n_samples)`.
         budget: The most that `cost` may be.
-        integer: Whether widths, depths and the sample count must be whole.
+        integer: Whether widths, depths, the sample count, steps and the batch size must be whole.
     """
     system = assemble(task, model, n_samples)
     variables, low, high = read_box(over, model, integer)
@@ -93,7 +95,9 @@ def optimize(
     problem_shape(task, searched, n_samples=system.n_samples, budget=budget, over=low[..., 0])
     landscape = Landscape(system, objective, spending, low, high, budget, variables)
     whole = bool(integer and landscape.named(*SIZES).any())
-    found = over_points(_search_point, landscape, Batching(1, 32, first_level=0), integer=whole)
+    found = over_points(
+        _search_point, landscape, Batching(1, 32, first_level=int(model.training is not None)), integer=whole
+    )
     if grid:
         best = _Found(*(grid.best(found.value, field) for field in found))
         found = best._replace(
@@ -138,6 +142,10 @@ def _search_point(landscape: Landscape, integer: bool) -> _Found:
     at_bound = jnp.where(values <= frozen.low, -1, jnp.where(values >= frozen.high, 1, 0)).astype(jnp.int32)
     values, value = differentiable(landscape.pinned(values, landscape.named(*SIZES) & integer), values, value)
 
-    answers = (values, landscape.at(values).n_samples, value + landscape.metric.floor(landscape.system))
+    answers = (
+        landscape.stabilised(values),
+        landscape.at(values).n_samples,
+        value + landscape.metric.floor(landscape.system),
+    )
     values, n_samples, value = (mark(answer, status == Status.OK, jnp.nan) for answer in answers)
     return _Found(values, n_samples, value, at_bound, status, jnp.minimum(spent, frozen.spend(frozen.low)))

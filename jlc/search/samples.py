@@ -17,7 +17,9 @@ from jlc.numerics.roots import implicit
 from jlc.problem.checks import NON_NEGATIVE, numbers
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
+from jlc.problem.training import SGD
 from jlc.runtime.batching import Batching, over_points
+from jlc.search.stable_rates import instability
 from jlc.theory.capacities import all_capacities, threshold
 from jlc.theory.nonlinear.equivalence import warn_if_untrusted
 from jlc.theory.prediction import check_metric, metric_point
@@ -54,11 +56,18 @@ class _Question:
 
 
 def _curve(system: System, metric: str, n_samples: Array) -> Array:
-    return metric_point(replace(system, n_samples=n_samples), metric)[0]
+    error, status = metric_point(replace(system, n_samples=n_samples), metric)
+    return error if system.training is None else jnp.where(status == Status.UNSTABLE, jnp.inf, error)
 
 
 def _miss(metric: str, n_samples: Array, parameters: tuple[System, Array]) -> Array:
-    return _curve(parameters[0], metric, n_samples) - parameters[1]
+    system, target = parameters
+    miss = _curve(system, metric, n_samples) - target
+    if not isinstance(system.training, SGD):
+        return miss
+    # The curve can jump past the target where training becomes stable.
+    edge = instability(replace(system, n_samples=n_samples))
+    return jnp.where(edge > 0, edge, miss)
 
 
 def _distinct(capacities: Array) -> Array:

@@ -12,6 +12,7 @@ from jax import Array
 from jlc.numerics.arrays import Numbers, is_concrete, namespace
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, numbers
 from jlc.problem.models import Model
+from jlc.problem.training import RULES as TRAINING
 from jlc.theory.system import System
 
 # In the order in which a search for whole numbers rounds them.
@@ -19,10 +20,14 @@ _RULES = {
     "depth": NON_NEGATIVE,
     "width": POSITIVE,
     "n_samples": POSITIVE,
+    "batch_size": TRAINING["batch_size"],
+    "steps": TRAINING["steps"],
     "ridge": NON_NEGATIVE,
     "prior_variance": POSITIVE,
+    "time": TRAINING["time"],
+    "learning_rate": TRAINING["learning_rate"],
 }
-SIZES = ("depth", "width", "n_samples")
+SIZES = ("depth", "width", "n_samples", "batch_size", "steps")
 
 
 class Variable(NamedTuple):
@@ -32,9 +37,13 @@ class Variable(NamedTuple):
     layer: int | None
 
     def in_model(self, model: Model) -> Numbers:
+        if self.name in TRAINING:
+            return getattr(model.training, self.name)
         return getattr(model if self.layer is None else model.layers[self.layer], self.name)
 
     def in_system(self, system: System) -> Array:
+        if self.name in TRAINING:
+            return getattr(system.training, self.name)
         return getattr(system, self.name) if self.layer is None else getattr(system, self.name + "s")[self.layer]
 
 
@@ -45,6 +54,9 @@ def read_box(over: Any, model: Model, integer: bool) -> tuple[tuple[Variable, ..
     for name in over:
         if name not in _RULES:
             raise ValueError(f"over cannot vary {name!r}: choose from {', '.join(_RULES)}")
+        if name in TRAINING and getattr(model.training, name, None) is None:
+            example = "GradientFlow(time)" if name == "time" else "SGD(steps, learning_rate, batch_size)"
+            raise ValueError(f"over varies {name}, but the model has none: give it training={example}")
     variables, bounds = [], []
     for name in (name for name in _RULES if name in over):
         ranges = _for_each_layer(name, over[name], model) if name in ("width", "depth") else {None: over[name]}
@@ -103,9 +115,13 @@ def system_with(system: System, variables: tuple[Variable, ...], values: Array) 
     """The system at one point, with the variables set."""
     changes = {}
     for index, (name, layer) in enumerate(variables):
-        if layer is None:
+        if name in TRAINING:
+            changes["training"] = changes.get("training", system.training)._with(**{name: values[index]})
+        elif layer is None:
             changes[name] = values[index]
         else:
             before = changes.get(name + "s", getattr(system, name + "s"))
             changes[name + "s"] = jnp.where(np.arange(before.size) == layer, values[index], before)
-    return replace(system, **changes)
+    one_pass = system.one_pass and "n_samples" not in changes
+    no_decay = one_pass or (system.no_decay and not system.one_pass and "ridge" not in changes)
+    return replace(system, **changes, one_pass=one_pass, no_decay=no_decay)

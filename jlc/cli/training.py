@@ -1,0 +1,42 @@
+"""The training that the flags describe."""
+
+from typing import Any
+
+import jlc
+
+NAMES = ("time", "steps", "learning_rate", "batch_size")
+
+
+def build_training(time: Any, steps: Any, learning_rate: Any, batch_size: Any) -> "jlc.GradientFlow | jlc.SGD | None":
+    """`None` if no flag asks for one."""
+    discrete = any(value is not None for value in (steps, learning_rate, batch_size))
+    if time is not None and discrete:
+        raise ValueError("--time is gradient flow, which has no --steps, --learning-rate or --batch-size")
+    if not discrete:
+        return None if time is None else jlc.GradientFlow(time)
+    if steps is None or learning_rate is None:
+        raise ValueError("gradient descent needs both --steps and --learning-rate")
+    return jlc.SGD(steps, learning_rate, batch_size)
+
+
+def check_bounded(task: "jlc.Task", model: "jlc.Model") -> None:
+    """Refuse steps on a power law, in the terms of the flags."""
+    if not isinstance(model.training, jlc.SGD):
+        return
+    if isinstance(task.spectrum, jlc.PowerLaw):
+        raise ValueError("--decay alone is unbounded, so no rate is stable: add --teacher 0 to list its eigenvalues")
+    if any(isinstance(layer.spectrum, jlc.PowerLaw) for layer in model.layers):
+        raise ValueError("--layer-decay is unbounded, so no rate is stable: use --time for gradient flow")
+
+
+def check_metric(metric: str, model: "jlc.Model") -> None:
+    if metric == "gibbs_error" and model.training is not None:
+        raise ValueError("--metric gibbs_error needs a posterior, which training lacks: choose another")
+
+
+def describe_training(model: "jlc.Model") -> str:
+    """A line for a title, or nothing."""
+    if not isinstance(sgd := model.training, jlc.SGD):
+        return "" if sgd is None else "\nGradient flow"
+    method = "Gradient descent" if sgd.batch_size is None else f"SGD in batches of {sgd.batch_size:g}"
+    return f"\n{method}, learning rate {sgd.learning_rate:g}"
