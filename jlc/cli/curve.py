@@ -76,7 +76,7 @@ def curve(
     title = _describe(task, model) + describe_training(model)
     if model.training is not None:
         other = f"time {problem.time}" if problem.time else f"{problem.steps} steps"
-        title += f", {other}" if axis == "samples" else f", {show(_one_count(samples))} samples"
+        title += f", {other}" if axis == "samples" else f", {show(_one_count(samples))} samples".replace("inf", "fresh")
     print(title)
     _print_curve(columns, metric)
     if output:

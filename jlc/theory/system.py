@@ -138,7 +138,9 @@ def _prepared(measure: Measure, training: Training | None) -> Measure:
     if training is None:
         return measure.tabulated()
     # Tables hold real ridges only, so the nodes stay. Lists of one padded size share compiled code.
-    return measure._padded(padded_size(measure.nodes.size, 12)) if type(measure) is Nodes and is_eager() else measure
+    if type(measure) is not Nodes or not is_eager():
+        return measure
+    return measure._padded(min(padded_size(measure.nodes.size, least) for least in (12, 96)))
 
 
 def _by_kind(layers: Sequence[_Layer]) -> tuple[tuple[int, ...], ...]:

@@ -52,12 +52,14 @@ class _Edge(NamedTuple):
 
         return self.factors.each(of, self.top, self.shares(log_n), margin)
 
-    def margins(self, log_n: Array, start: Array) -> Array:
-        """Newton's method on 1/E[a], which is concave: once below the root, it climbs to it."""
+    def correction(self, log_n: Array, margin: Array) -> Array:
+        """A relative Newton step on 1/E[a], which is concave: once below the root, the steps climb to it."""
+        mean, _, _, slope = self.sums(log_n, margin)
+        return jnp.maximum((mean - 1) * mean / slope, -15 / 16)
 
+    def margins(self, log_n: Array, start: Array) -> Array:
         def step(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
-            mean, _, _, slope = self.sums(log_n, state[0])
-            change = jnp.maximum((mean - 1) * mean / slope, -15 / 16)
+            change = self.correction(log_n, state[0])
             return state[0] * (1 + change), jnp.abs(change).max(), state[2] + 1
 
         def unfinished(state: tuple[Array, Array, int]) -> Array:
@@ -113,7 +115,7 @@ def _least(edge: _Edge, high: Array) -> tuple[Array, Array]:
 
     high, means = batched_like(high, edge), edge.factors.means() / edge.factors.rank
     root = find_root(probe, high, jnp.minimum(high, 0) - 30, high, means)
-    return root.x, root.memory
+    return root.x, root.memory * (1 + edge.correction(root.x, root.memory))
 
 
 def _margin(edge: _Edge, log_n: Array, known: Array) -> Array:
