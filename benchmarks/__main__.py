@@ -9,9 +9,9 @@ from pathlib import Path
 
 import jax
 
-from benchmarks.harness import Report, Row, machine, quantity
+from benchmarks.harness import Report, Row, keep_freed_memory, machine, quantity
 
-SUITES = ("solver", "sweeps", "arithmetic", "simulation", "search")
+SUITES = ("first_answers", "solver", "sweeps", "arithmetic", "simulation", "search")
 _HEADER = [
     "| Case | jlc | Baseline | | Baseline ÷ jlc | First call | Difference |",
     "|---|--:|---|--:|--:|--:|--:|",
@@ -34,6 +34,7 @@ def main() -> None:
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"cannot run {unknown.pop()!r} here: choose {choices}")
 
+    keep_freed_memory()
     report = Report(options.out / "benchmarks", machine())
     for bits in [options.precision] if options.precision else (32,) if jax.default_backend() == "tpu" else (64, 32):
         jax.config.update("jax_enable_x64", bits == 64)

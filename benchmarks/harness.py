@@ -1,5 +1,6 @@
 """Timing, memory, and the rows of the report."""
 
+import ctypes
 import json
 import os
 import platform
@@ -74,6 +75,14 @@ def quantity(value: float, unit: str) -> str:
             break
         value *= 1e3
     return f"{float(f'{value:.3g}'):,g} {prefix}{unit}"
+
+
+def keep_freed_memory() -> None:
+    """glibc returns large temporaries to the system, and the page faults that follow would double a baseline's time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:

@@ -1,11 +1,13 @@
 """One curve from `predict`."""
 
+import itertools
 from collections.abc import Iterator
 
+import jax
 import numpy as np
 
 import jlc
-from benchmarks.baselines import RIDGE, Kernel
+from benchmarks.baselines import NOISE, RIDGE, Kernel
 from benchmarks.harness import Row, difference, first_call, race
 
 
@@ -14,16 +16,26 @@ def run() -> Iterator[Row]:
     task, huge = kernel.task(), Kernel(1_000_000).task()
     cold, result = first_call(lambda: jlc.predict(task, model, sizes))
     jlc.predict(huge, model, sizes)
-    scipy, warm, built, large = race(
+    factors = itertools.count(1.001, 0.001)
+
+    def curve(task: jlc.Task) -> jax.Array:
+        return jlc.predict(task, model, sizes).excess_error
+
+    def unseen() -> jlc.Task:
+        return jlc.Task.from_kernel(kernel.values * next(factors), kernel.power, NOISE)
+
+    scipy, warm, built, new, large = race(
         lambda: kernel.linear_kappa(sizes),
-        lambda: jlc.predict(task, model, sizes),
-        lambda: jlc.predict(kernel.task(), model, sizes),
-        lambda: jlc.predict(huge, model, sizes),
+        lambda: curve(task),
+        lambda: curve(kernel.task()),
+        lambda: curve(unseen()),
+        lambda: curve(huge),
         rounds=10,
     )
     gap = difference(result.kappa[:, 0] / task.dim, kernel.linear_kappa(sizes))
     yield Row("Curve of 200 sizes, 10⁴ eigenvalues", "SciPy `find_root`", warm, scipy, "s", cold, gap)
     yield Row("The same, building and compressing the task", "SciPy `find_root`", built, scipy)
+    yield Row("The same, with new eigenvalues to tabulate too", "SciPy `find_root`", new, scipy)
     yield Row("The same, 10⁶ eigenvalues", "10⁴ eigenvalues", large, warm)
 
     widths = np.linspace(3000, 9000, 100).tolist()
