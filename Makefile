@@ -1,9 +1,10 @@
 # Each target sets up $(VENV) with what it needs. It takes Python 3.11 or later.
 PYTHON ?= python3
 VENV ?= .venv
+PIP_FLAGS ?=
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint notebooks benchmark
+.PHONY: demo test quick lint docs pictures notebooks benchmark
 
 demo: $(VENV)/.has-jlc
 	$(BIN)/jlc curve --dim 200 --width 1000,800 --noise-variance 0.1 --ridge 0.001 --samples 10:400:40 \
@@ -13,10 +14,20 @@ demo: $(VENV)/.has-jlc
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2
 
+quick: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n 2 -m "not slow"
+
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python jlc
+
+docs: $(VENV)/.has-dev
+	$(BIN)/python -m sphinx --quiet --fail-on-warning docs out/docs
+	@echo "Open out/docs/index.html"
+
+pictures: $(VENV)/.has-jlc
+	$(BIN)/python docs/pictures.py
 
 notebooks: $(VENV)/.has-dev
 	PATH="$(abspath $(BIN)):$$PATH" jupyter execute --timeout 600 notebooks/*.ipynb
@@ -29,9 +40,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-jlc: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --editable .
 	@touch $@
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS) --editable '.[$*]'
 	@touch $@ $(VENV)/.has-jlc

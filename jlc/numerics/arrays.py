@@ -14,7 +14,7 @@ Numbers: TypeAlias = Any
 
 def is_concrete(*trees: Any) -> bool:
     """Whether no leaf is being traced by a JAX transformation."""
-    return not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
+    return not any(issubclass(kind, Tracer) for kind in set(map(type, jax.tree_util.tree_leaves(trees))))
 
 
 def namespace(*trees: Any) -> ModuleType:

@@ -3,7 +3,7 @@
 import dataclasses
 from functools import cache
 from types import MethodType
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import equinox as eqx
 import jax
@@ -20,6 +20,11 @@ class Unplaced(np.ndarray):
 
     Placing an array on a device takes a tenth as long as a whole curve, and most fields are never read.
     """
+
+    def placed(self) -> jax.Array:
+        """The concrete array, in its own precision, wherever it is first read."""
+        with jax.core.eval_context(), jax.enable_x64(True):
+            return jax.device_put(self.view(np.ndarray), may_alias=True)
 
 
 def broadcast(core_ndim: int = 0, **options: Any) -> Any:
@@ -46,6 +51,13 @@ class Record(eqx.Module):
     def __repr__(self) -> str:
         return describe(self)
 
+    @classmethod
+    def _unchecked(cls, **fields: Any) -> Self:
+        """From fields that are known to be good, in a hundredth of the time that Equinox takes."""
+        record = object.__new__(cls)
+        vars(record).update(fields)
+        return record
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle from an earlier release lacks the fields that were added since."""
         fields = dataclasses.fields(self)
@@ -57,8 +69,7 @@ class Record(eqx.Module):
         if type(value) is MethodType and not name.startswith("_"):
             return super().__getattribute__(name)
         if type(value) is Unplaced:
-            with jax.core.eval_context(), jax.enable_x64(True):
-                value = vars(self)[name] = jax.device_put(value.view(np.ndarray))
+            value = vars(self)[name] = value.placed()
         return value
 
 

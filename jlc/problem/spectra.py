@@ -44,7 +44,8 @@ class Spectrum(Record):
         values, weights = self._list()
         nodes, rows, origin, rank = compress_list(values, weights, [] if teacher is None else [teacher**2])
         plain, tilted = [None, None] if origin is None else [origin[0], origin[-1]]
-        return Compressed(nodes, rows[0], rank, plain), None if teacher is None else CompressedTeacher(rows[1], tilted)
+        spectrum = Compressed._unchecked(nodes=nodes, weights=rows[0], rank=rank, origin=plain)
+        return spectrum, None if teacher is None else CompressedTeacher._unchecked(weights=rows[1], origin=tilted)
 
     def _measure(self, teacher: Any = None) -> tuple[Measure, Numbers]:
         """The positive eigenvalues as a solver needs them, tilted by `teacher`, and their share of all."""
@@ -159,8 +160,8 @@ class Empirical(Spectrum):
         if multiplicities is not None:
             multiplicities = number_list("multiplicities", multiplicities, NON_NEGATIVE, self.values.size)
         self.multiplicities = multiplicities
-        repeats = 1 if multiplicities is None else multiplicities
-        if is_concrete(self.values, repeats) and not ((self.values > 0) & (repeats > 0)).any():
+        present = self.values if multiplicities is None else (self.values > 0) & (multiplicities > 0)
+        if is_concrete(present) and not present.max() > 0:
             raise ValueError("values must include a positive eigenvalue with a positive multiplicity")
 
     @staticmethod
@@ -169,17 +170,17 @@ class Empirical(Spectrum):
         return Empirical(diagonalise(covariance, None, next_input_covariance, "next_input_covariance")[0])
 
     def quadrature(self) -> tuple[Numbers, Numbers]:
-        if self.multiplicities is None:
-            return self.values, np.full(self.values.shape, 1 / self.values.size)
-        total = self.multiplicities.sum()
-        return self.values, self.multiplicities / (total + (total == 0))
+        return self._list()
 
     def eigenvalues(self, n: int) -> Numbers:
         """The values in their listed order, each repeated by its share of `n`."""
         return self.values[listed_indices(self, count("n", n))]
 
     def _list(self) -> tuple[Numbers, Numbers]:
-        return on_host(self).quadrature()
+        values, repeats = on_host((self.values, self.multiplicities))
+        if repeats is None:
+            return values, np.full(values.shape, 1 / values.size)
+        return values, repeats / (repeats.sum() + (repeats.sum() == 0))
 
     def _directions(self, count: int) -> tuple[Numbers, Numbers, Numbers]:
         return *self._list(), 1.0

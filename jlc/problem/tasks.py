@@ -62,7 +62,8 @@ class Task(Record):
         weights, test = self._shift_weights(), self.test
         if weights is not None and test is not None:
             test = CompressedShift(weights, test.noise_variance)
-        return Task(self.dim, spectrum, self.teacher if listed is None else listed, self.noise_variance, test)
+        changes = {"spectrum": spectrum, "teacher": self.teacher if listed is None else listed, "test": test}
+        return Task._unchecked(**vars(self) | changes)
 
     def _listed_teacher(self) -> Any:
         """The teacher, if it differs from one eigenvalue to the next."""

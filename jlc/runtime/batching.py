@@ -15,12 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import is_concrete, on_host, precision
+from jlc.numerics.arrays import Numbers, is_concrete, on_host, precision
 from jlc.numerics.records import Unplaced, core_ndims, pytree, static
 from jlc.runtime.compiling import is_eager, run
 
 CPU_BATCH = 256
-_HOST_TYPES = (np.ndarray, np.int32)
+Shape = tuple[int, ...]
 
 
 class Batching(NamedTuple):
@@ -50,30 +50,18 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
     if not (is_eager() and is_concrete(leaves)):
         return run(_traced, on_host(leaves), kernel=kernel)
 
-    ndims = _core_ndims(structure)
-    others = {i: leaf for i, leaf in enumerate(leaves) if ndims[i] is None and not _packs_exactly(leaf)}
-    leaves = [np.empty(0) if i in others else np.asarray(leaf) for i, leaf in enumerate(leaves)]
-    shape, cores = _shapes(leaves, structure)
-    count = math.prod(shape)
+    layout, shape, loose = _plan(structure, tuple(map(_signature, leaves)))
+    count, ndims = math.prod(shape), _core_ndims(structure)
     size = batching.call_size(count)
     level = batching.first_level if size == batching.least else 2
-    kinds = [leaf.dtype.kind if ndim is None else "f" for leaf, ndim in zip(leaves, ndims, strict=True)]
-    layout = _Layout(tuple(zip(cores, kinds, strict=True)), structure)
-
-    rows = _rows([(leaves[i], cores[i]) for i, ndim in enumerate(ndims) if ndim is not None], shape)
-    shared = [leaves[i].ravel() for i, ndim in enumerate(ndims) if ndim is None]
-    results = []
-    for start in range(0, max(count, 1), size):
-        # The last point fills the last call, as it takes no more steps to solve than a real one.
-        chunk = rows.take(np.arange(start, start + size), 1, mode="clip")
+    rows = _rows([(leaf, ndim) for leaf, ndim in zip(leaves, ndims, strict=True) if ndim is not None], shape, size)
+    shared = [leaf for i, leaf in enumerate(leaves) if ndims[i] is None and i not in loose]
+    others, results = {index: leaves[index] for index in loose}, []
+    for start in range(0, rows.shape[1], size):
         with np.errstate(over="ignore"):
-            vector = np.concatenate([chunk.ravel(), *shared], dtype=precision().dtype)
+            vector = np.concatenate([rows[:, start : start + size], *shared], axis=None, dtype=precision().dtype)
         results.append(run(_packed, vector, others, kernel=kernel, layout=layout, size=size, optimization_level=level))
     return results[0].layout.unpack(np.concatenate([np.asarray(part.rows) for part in results], 1)[:, :count], shape)
-
-
-def _packs_exactly(leaf: Any) -> bool:
-    return isinstance(leaf, float) or (type(leaf) in _HOST_TYPES and leaf.dtype in (np.float64, np.int32))
 
 
 class _Kernel(NamedTuple):
@@ -96,10 +84,10 @@ class _Kernel(NamedTuple):
 class _Layout(NamedTuple):
     """The shape at one point, and the kind of dtype, of each leaf of a tree."""
 
-    leaves: tuple[tuple[tuple[int, ...], str], ...]
+    leaves: tuple[tuple[Shape, str], ...]
     structure: Any
 
-    def unpack(self, rows: np.ndarray, shape: tuple[int, ...]) -> Any:
+    def unpack(self, rows: np.ndarray, shape: Shape) -> Any:
         leaves, start = [], 0
         for core, kind in self.leaves:
             stop = start + math.prod(core)
@@ -123,26 +111,48 @@ def _core_ndims(structure: Any) -> list[int | None]:
     return core_ndims(structure.unflatten(range(structure.num_leaves)))
 
 
-def _shapes(leaves: list[Any], structure: Any) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
+def _shapes(shapes: list[Shape], structure: Any) -> tuple[Shape, list[Shape]]:
     """The shape of the points, and each leaf's shape at one of them."""
-    batches, cores = set(), []
-    for leaf, ndim in zip(leaves, _core_ndims(structure), strict=True):
-        split = 0 if ndim is None else leaf.ndim - ndim
-        batches.add(leaf.shape[:split])
-        cores.append(leaf.shape[split:])
-    return np.broadcast_shapes(*batches), cores
+    splits = [0 if ndim is None else len(own) - ndim for own, ndim in zip(shapes, _core_ndims(structure), strict=True)]
+    cores = [own[split:] for own, split in zip(shapes, splits, strict=True)]
+    return np.broadcast_shapes(*(own[:split] for own, split in zip(shapes, splits, strict=True))), cores
 
 
-def _rows(leaves: list[tuple[np.ndarray, tuple[int, ...]]], shape: tuple[int, ...]) -> np.ndarray:
-    """A row for each number of a point, and a column for each point."""
-    widths = [math.prod(core) for _, core in leaves]
-    if 0 in shape:
-        return np.ones((sum(widths), 1))
-    table, start = np.empty((*shape, sum(widths))), 0
-    for (leaf, core), width in zip(leaves, widths, strict=True):
-        table[..., start : start + width] = leaf.reshape(*leaf.shape[: leaf.ndim - len(core)], width)
-        start += width
-    return np.ascontiguousarray(table.reshape(-1, start).T)
+def _signature(leaf: Any) -> tuple[Shape, Any]:
+    return getattr(leaf, "shape", ()), leaf.dtype if type(leaf) is np.ndarray else type(leaf)
+
+
+@lru_cache(maxsize=256)
+def _plan(structure: Any, signatures: tuple[tuple[Shape, Any], ...]) -> tuple[_Layout, Shape, list[int]]:
+    """The vector's layout, the shape of the points, and the shared leaves that a float cannot carry."""
+    shape, cores = _shapes([own for own, _ in signatures], structure)
+    kinds = [
+        "f" if ndim is not None or kind in (float, np.float64) else "i" if kind == np.int32 else ""
+        for (_, kind), ndim in zip(signatures, _core_ndims(structure), strict=True)
+    ]
+    leaves = tuple((core if kind else (0,), kind) for core, kind in zip(cores, kinds, strict=True))
+    return _Layout(leaves, structure), shape, [index for index, kind in enumerate(kinds) if not kind]
+
+
+def _rows(leaves: list[tuple[Numbers, int]], shape: Shape, size: int) -> np.ndarray:
+    """A row for each number of a point, and a column for each point, in a multiple of `size` columns."""
+    columns = []
+    for leaf, ndim in leaves:
+        if ndim:
+            leaf = np.asarray(leaf)
+            width = math.prod(leaf.shape[-ndim:])
+            columns += list(np.moveaxis(leaf.reshape(*leaf.shape[:-ndim], width), -1, 0)) if width else []
+        else:
+            columns.append(leaf)
+    count = math.prod(shape)
+    rows = np.ones((len(columns), max(math.ceil(count / size), 1) * size))
+    points = rows[:, :count].reshape(len(columns), *shape)
+    for index, column in enumerate(columns):
+        points[index] = column
+    if count:
+        # The last point fills the last call, as it takes no more steps to solve than a real one.
+        rows[:, count:] = rows[:, count - 1 : count]
+    return rows
 
 
 def _packed(vector: Array, others: dict[int, Array], *, kernel: _Kernel, layout: _Layout, size: int) -> _Packed:
@@ -153,14 +163,14 @@ def _packed(vector: Array, others: dict[int, Array], *, kernel: _Kernel, layout:
         stop = start + math.prod(core) * (size if index in batched else 1)
         part = jax.lax.slice(vector, [start], [stop])
         part = jnp.moveaxis(part.reshape(*core, size), -1, 0) if index in batched else part.reshape(core)
-        leaves[index], start = others.get(index, _as_kind(part, kind)), stop
+        leaves[index], start = _as_kind(part, kind) if kind else others[index], stop
     results, structure = jax.tree.flatten(kernel([leaves[index] for index in sorted(leaves)], batched))
     rows = jnp.concatenate([result.reshape(size, -1).T.astype(float) for result in results if result.size])
     return _Packed(rows, _Layout(tuple((result.shape[1:], result.dtype.kind) for result in results), structure))
 
 
 def _traced(leaves: list[Array], *, kernel: _Kernel) -> Any:
-    shape, cores = _shapes(leaves, kernel.structure)
+    shape, cores = _shapes([leaf.shape for leaf in leaves], kernel.structure)
     batched = [index for index, core in enumerate(cores) if leaves[index].ndim > len(core)]
     for index in batched:
         leaves[index] = jnp.broadcast_to(leaves[index], shape + cores[index]).reshape(math.prod(shape), *cores[index])

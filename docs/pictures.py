@@ -1,0 +1,64 @@
+"""Draw the pictures of the guides: `make pictures`."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+
+import jlc
+from jlc.cli.reports import picture
+
+KEY = jax.random.key(0)
+
+
+def curves(ax: Axes) -> None:
+    task, sizes = jlc.Task(100, noise_variance=0.25), np.arange(1, 301)
+    for width in 60, 200, np.inf:
+        errors = jlc.predict(task, jlc.RandomFeatures([width], 0.01), sizes).excess_error
+        ax.plot(sizes, errors, label=f"width {width:g}")
+    ax.set(xlabel="samples", ylabel="excess error", ylim=(0, 4))
+
+
+def scaling(ax: Axes) -> None:
+    task, sizes = jlc.Task.from_power_law(1.5, 2), np.geomspace(1, 1e9, 250)
+    for width in 1e2, 1e4, 1e6, np.inf:
+        ax.loglog(sizes, jlc.predict(task, jlc.RandomFeatures([width]), sizes).excess_error, label=f"width {width:g}")
+    ax.set(xlabel="samples", ylabel="excess error")
+
+
+def shift(ax: Axes) -> None:
+    j, model = np.arange(1.0, 201), jlc.Linear(1e-3)
+    sizes, counts = np.geomspace(4, 2000, 200), np.geomspace(4, 2000, 8).round()
+    for decay in 1.5, 1:
+        task = jlc.Task.from_kernel(j**-1.5, j**-2, 0.01, test=jlc.Shift(j**-decay))
+        (line,) = ax.loglog(sizes, jlc.predict(task, model, sizes).excess_error, label=f"test variances j^−{decay}")
+        ax.plot(counts, jlc.simulate(KEY, task, model, counts).excess_error, "o", color=line.get_color())
+    ax.set(xlabel="samples", ylabel="excess error")
+
+
+def optimize(ax: Axes) -> None:
+    task, widths = jlc.Task(100), np.geomspace(10, 1e4, 250)
+    errors = jlc.predict(task, jlc.RandomFeatures([widths], prior_variance=4), 50).gibbs_error
+    model, over = jlc.RandomFeatures([300], prior_variance=4), {"width": (np.array([51, 10]), 1e4)}
+    best = jlc.optimize(task, model, 50, over=over, metric="gibbs_error")
+    ax.semilogx(widths, errors)
+    ax.plot(best.model.layers[0].width, best.value, "o", label="the best width from 51 on, and from 10 on")
+    ax.set(xlabel="width", ylabel="Gibbs error at 50 samples", ylim=(0, 5))
+
+
+def sweeps(ax: Axes) -> None:
+    def point(width: jax.Array, n_samples: jax.Array) -> jlc.Prediction:
+        return jlc.predict(jlc.Task(100, noise_variance=0.25), jlc.RandomFeatures([width]), n_samples)
+
+    data = jlc.sweep(point, {"width": np.geomspace(10, 1000, 200), "n_samples": np.geomspace(10, 1000, 201)})
+    jlc.plot.phase_diagram(data.excess_error, phase=data.phase, ax=ax)
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    for draw in curves, scaling, shift, optimize, sweeps:
+        with picture(Path(__file__).with_name(f"{draw.__name__}.png"), "") as axes:
+            draw(axes)
+            if draw is not sweeps:
+                axes.legend(frameon=False)
