@@ -9,10 +9,22 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal, assert_array_less
+from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
 
 import jlc
-from jlc import Empirical, Isotropic, Layer, LearnedFeatures, Linear, PowerLaw, RandomFeatures, Shift, Task
+from jlc import (
+    SGD,
+    Empirical,
+    GradientFlow,
+    Isotropic,
+    Layer,
+    LearnedFeatures,
+    Linear,
+    PowerLaw,
+    RandomFeatures,
+    Shift,
+    Task,
+)
 
 
 class Case(NamedTuple):
@@ -75,3 +87,23 @@ QUICK = "singular covariance, random teacher"
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != QUICK)) for name in CASES])
 def test_theory_agrees_with_simulation(name):
     assert_agreement(*CASES[name])
+
+
+# Descent runs at about half of its largest rate, since single draws scatter around that.
+TRAINED = {
+    "gradient flow": (GradientFlow([10, 100, 1e4]), 240),
+    "gradient descent": (SGD([1, 15, 300], 12), 240),
+    "one pass": (SGD([10, 100, 600], 1.5, 2), np.inf),
+    "many passes": (SGD([10, 100, 600], 1.5, 2), 240),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TRAINED)
+def test_training_agrees_with_real_runs(name):
+    training, n_samples = TRAINED[name]
+    problem = WEAK_TEACHER, RandomFeatures([96], 0.3, training=training), n_samples
+    theory, result = jlc.predict(*problem), jlc.simulate(jax.random.key(0), *problem, trials=100)
+    assert_array_equal(result.failed, 0)
+    for metric in "excess_error", "train_error":
+        assert_allclose(getattr(result, metric), getattr(theory, metric), rtol=0.05)
