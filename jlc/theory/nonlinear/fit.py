@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import divide
+from jlc.numerics.arrays import divide, precision
 from jlc.numerics.measures import Moments
 from jlc.theory.equation import Factor, Solution
 from jlc.theory.errors import Errors, _spread
@@ -76,7 +76,8 @@ def fit_nonlinear(system: System) -> NonlinearFit:
     }
     train = jnp.where(poles.either, 0, slack**2 * (excess + noise))
     errors = Errors(excess, train, _spread(solution, poles), (poles.either & (noise > 0)) | of_signal)
-    converged = root.converged & jnp.isfinite(excess) & within_reach(system, solution)
+    resolved = (averages.first[:, 1] * network.units.rounding < precision().eps ** 0.4).all()
+    converged = root.converged & resolved & jnp.isfinite(excess) & within_reach(system, solution)
     return NonlinearFit(solution, converged, errors, parts, *_by_layer(system, network, root.y, moments, averages))
 
 

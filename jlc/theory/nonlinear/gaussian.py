@@ -61,6 +61,16 @@ def response(activation: Callable[[Array], Array], bias: Array, spread: Array) -
     )
 
 
+def is_affine(activation: Callable[[Array], Array]) -> Array:
+    """Whether the activation is a straight line, to rounding, over a wide range."""
+    x = jnp.array([0, -410, -3.7, -0.9, -0.02, 0.03, 0.7, 4.3, 290])
+    values = activation(x)
+    line = values[0] + x * (values[-1] - values[0]) / x[-1]
+    return (
+        jnp.abs(values - line) / (jnp.abs(line) + jnp.abs(values[0]) + precision().tiny) < 16 * precision().eps
+    ).all()
+
+
 def _points(middles: Array, halves: Array) -> Array:
     # Just inside the ends, where a step would belong to both neighbours.
     return middles[:, None] + halves[:, None] * (_POINTS * (1 - 64 * precision().eps)).astype(halves.dtype)

@@ -21,7 +21,6 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import divide, precision
-from jlc.numerics.logarithm import log
 from jlc.numerics.measures import Moments, Point, Usage
 from jlc.theory.capacities import Gap, capacity, gaps, total
 from jlc.theory.equation import Equation, Estimates, Factor
@@ -43,7 +42,7 @@ class Averages(NamedTuple):
 
 
 class Network(NamedTuple):
-    """The unknowns are three rows over the levels: log y, log q, and log(h/E[x]) of the level's link.
+    """The unknowns are three rows over the levels: log y, log q, and jnp.log(h/E[x]) of the level's link.
 
     At the `top` levels, which share one y, q leaves out the factors that vanish with that y.
     """
@@ -71,8 +70,7 @@ class Network(NamedTuple):
         present, last_level = chain.repeats() < system.depths[layers], np.cumsum(chain.links)
         ridgeless = (system.ridge == 0) | jnp.isinf(system.n_samples)
         # Without a ridge any noise at all would be fitted, even that of rounding.
-        linear = units.mean_b < (32 * precision().eps) ** 2 * units.mean_a * units.variance
-        flat, index = ~present | (linear & ridgeless), jnp.arange(layers.size + 1)
+        flat, index = ~present | ((units.rounding == 0) & ridgeless), jnp.arange(layers.size + 1)
         lowest = jax.lax.cummax(jnp.where(jnp.append(True, ~flat), index, 0))
         top = lowest == lowest[-1]
 
@@ -106,7 +104,7 @@ class Network(NamedTuple):
     def start(self) -> Array:
         """Half of every least capacity in use."""
         last = self.units.mean_a[-1] * self.units.variance[-1] + self.units.mean_b[-1]
-        log_q = log(jnp.append(self.units.variance, last) / 2)
+        log_q = jnp.log(jnp.append(self.units.variance, last) / 2)
         return jnp.stack([jnp.zeros_like(log_q), log_q, jnp.zeros_like(log_q)])
 
     def estimates(self, y: Array) -> Estimates:
@@ -144,7 +142,7 @@ class Network(NamedTuple):
         def log_gain(factor: Factor, level: Array | np.ndarray, h: Array) -> Array:
             own = y[level]
             free = jnp.where(factor.gap.pinned & self.top[level], 1, factor.usage(own).free)
-            return jnp.where(factor.counts(own), factor.depth * log(jnp.maximum(factor.rank * h * free, tiny)), 0)
+            return jnp.where(factor.counts(own), factor.depth * jnp.log(jnp.maximum(factor.rank * h * free, tiny)), 0)
 
         tiny, above = precision().tiny, np.arange(1, y.size)
         first, _, h = self.averages(self.links.usage(y[1:]), log_q, log_h, first_order=first_order)

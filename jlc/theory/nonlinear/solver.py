@@ -13,7 +13,6 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import precision, select
-from jlc.numerics.logarithm import log
 from jlc.numerics.roots import MAX_STEPS, implicit, tolerance
 from jlc.numerics.vmapping import any_in_batch, batched_like
 from jlc.theory.equation import Estimates
@@ -66,7 +65,7 @@ def _residual(unknowns: Array, parameters: tuple[Network, Estimates]) -> Array:
 def _log_residual(network: Network, unknowns: Array) -> Array:
     log_y, log_q, log_h = unknowns
     y, top = _y(network, log_y), network.at_top(jnp.zeros(()))
-    target = log(jnp.where(top.ridgeless, 1, top.ridge)) + log(jnp.where(top.ridgeless, 1, top.samples.fill))
+    target = jnp.log(jnp.where(top.ridgeless, 1, top.ridge)) + jnp.log(jnp.where(top.ridgeless, 1, top.samples.fill))
     of_ridge = log_y[-1] + log_q[-1] + top.log_ridge_over_y(y[-1], log_y[-1], [jnp.ones(())] * 2) - target
     rows = network.rows(y, log_q, log_h, network.estimates(y), first_order=True)
     return _completed(network, unknowns, rows, jnp.where(top.ridgeless, log_y[-1], of_ridge))

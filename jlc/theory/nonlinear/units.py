@@ -22,7 +22,7 @@ from jlc.numerics.records import broadcast, pytree, static
 from jlc.problem.activations import elementwise
 from jlc.problem.checks import POSITIVE
 from jlc.runtime.programs import Program
-from jlc.theory.nonlinear.gaussian import relu_response, response
+from jlc.theory.nonlinear.gaussian import is_affine, relu_response, response
 from jlc.theory.status import Status
 
 
@@ -55,6 +55,8 @@ class Units:
     mean_b: Numbers
     variance: Numbers
     """r, below each link."""
+    rounding: Numbers
+    """The relative error of `mean_b`, which is what little is left of a nearly linear activation. 0 marks a linear one."""
     status: Numbers
 
 
@@ -68,6 +70,7 @@ class VaryingUnits(Units):
     mean_a: Numbers = broadcast(1)
     mean_b: Numbers = broadcast(1)
     variance: Numbers = broadcast(1)
+    rounding: Numbers = broadcast(1)
     status: Numbers = broadcast()
 
 
@@ -100,10 +103,11 @@ def _link(block: Block, variances: Array, count: int, below: _Signal, present: A
     weights = jnp.outer(block.weights, weights).ravel()
     bias, spread = jnp.outer(jnp.sqrt(variances), bias).ravel(), jnp.sqrt(variances * r).repeat(block.biases)
     if block.activation is None:
-        own, at_zero = relu_response(bias, spread), 0.0
+        own, at_zero, affine = relu_response(bias, spread), 0.0, False
     else:
         activation = partial(elementwise, block.activation)
         own, at_zero = jax.vmap(partial(response, activation))(bias, spread), activation(jnp.zeros(()))
+        affine = is_affine(activation)
 
     linear, noise, squared_mean = (dot(weights, x) for x in (own.linear**2, own.residual, own.mean**2))
     above = _Signal(block.rank * (linear + noise), block.rank * squared_mean + (1 - block.rank) * at_zero**2)
@@ -114,12 +118,15 @@ def _link(block: Block, variances: Array, count: int, below: _Signal, present: A
     usable = present & resolved & POSITIVE.holds(above.variance)
 
     # The floors keep an even activation, a linear one and dead units within the range of logarithms.
-    linear, noise = linear + eps**2 * noise, noise + eps**3 * linear
+    linear, noise = linear + eps**2 * noise, noise + eps**2 * linear
     a, b = (own.linear**2 / linear + eps**2, own.residual / noise + eps**2)
     a, b = (jnp.pad(jnp.where(usable, x / dot(weights, x), 1), (0, count - x.size), constant_values=1) for x in (a, b))
     means = jnp.where(usable, linear / r, 1), jnp.where(usable, noise, 0)
+    rounding = jnp.where(
+        affine | ~usable, 0, eps * jnp.sqrt(jax.lax.stop_gradient(1 + (linear + squared_mean) / noise))
+    )
     signal = _Signal(*(jnp.where(usable, new, old) for new, old in zip(above, below, strict=True)))
-    return signal, (a, b, jnp.pad(weights, (0, count - weights.size)), *means, r, usable | ~present)
+    return signal, (a, b, jnp.pad(weights, (0, count - weights.size)), *means, r, rounding, usable | ~present)
 
 
 def _biases(below: _Signal, count: int) -> tuple[Array, Array]:
