@@ -117,7 +117,7 @@ class Linear(Model):
 class RandomFeatures(Model):
     """A deep network with fixed random hidden layers: only the readout is trained.
 
-    `layers` is a list or tuple of `Layer`s, in which a bare number or array is a width.
+    `layers` is a list or tuple of `Layer` objects, in which a bare number or array is a width.
     `training` is a `GradientFlow` or an `SGD`, and `None` is the converged fit.
     """
 
@@ -130,7 +130,7 @@ class RandomFeatures(Model):
 class LearnedFeatures(Model):
     """A deep linear Bayesian network in which all layers are inferred.
 
-    `layers` is a list or tuple of widths, or of isotropic `Layer`s of scale 1.
+    `layers` is a list or tuple of widths, or of isotropic layers of scale 1.
     """
 
     _learns_layers: ClassVar[bool] = True
