@@ -138,6 +138,7 @@ def _descend(data: _Rows, batches: Callable[[Array, int], tuple[Array, Array]], 
     # Slow to import, and nothing else needs it.
     import optax
 
+    assert run.learning_rate is not None
     optimiser = optax.chain(optax.add_decayed_weights(run.ridge / run.n_samples), optax.sgd(run.learning_rate))
     start = jnp.zeros(data.features.shape[1])
     # Batches are drawn a block of steps at a time, since a step costs less than a call of the generator.
@@ -153,8 +154,9 @@ def _descend(data: _Rows, batches: Callable[[Array, int], tuple[Array, Array]], 
 
             def step(number: Array, state: Any) -> Any:
                 rows = data
-                if drawn and layout.batch:
-                    rows = _Rows(*(part[number % length] for part in drawn), _first(run.batch_size, layout.batch))
+                if drawn and layout.batch and run.batch_size is not None:
+                    features, labels = (part[number % length] for part in drawn)
+                    rows = _Rows(features, labels, _first(run.batch_size, layout.batch))
                 updates, memory = optimiser.update(jax.grad(loss)(state[0], rows), state[1], state[0])
                 return optax.apply_updates(state[0], updates), memory
 

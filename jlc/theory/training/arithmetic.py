@@ -10,9 +10,9 @@ def scaled(real: Array, z: Array) -> Array:
     return jax.lax.complex(real * z.real, real * z.imag)
 
 
-def reciprocal(real: Array, imag: Array) -> Array:
-    """1/(real + i·imag). Only float32 needs a guard against the overflow of the squares."""
-    unit = 1.0 if real.dtype == jnp.float64 else jax.lax.stop_gradient(1 / (jnp.abs(real) + jnp.abs(imag)))
+def reciprocal(real: Array, imag: Array, *, guard: bool) -> Array:
+    """1/(real + i·imag). Without the `guard`, the squares must not overflow."""
+    unit = jax.lax.stop_gradient(1 / (jnp.abs(real) + jnp.abs(imag))) if guard else 1.0
     real, imag = real * unit, imag * unit
     norm = unit / (real * real + imag * imag)
     return jax.lax.complex(real * norm, -imag * norm)

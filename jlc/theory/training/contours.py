@@ -28,9 +28,15 @@ def node_count() -> int:
 
 def exponential(time: Array) -> Contour:
     """For exp(m·time), with m ≤ 0."""
-    sigma, weights = _talbot()
+    sigma, weights = map(jnp.asarray, _talbot())
     frozen = jax.lax.stop_gradient(time)
     return Contour((sigma / frozen)[None], (weights * jnp.exp(sigma * (time / frozen)) / frozen)[None])
+
+
+def importance() -> np.ndarray:
+    """About how much each node of `exponential` counts, relative to the first."""
+    sigma = np.real(_talbot()[0])
+    return np.exp(sigma - sigma[0])
 
 
 def positive_power(steps: Array) -> Contour:

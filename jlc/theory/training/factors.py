@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Numbers, dot, precision
+from jlc.numerics.marks import mark
 from jlc.numerics.measures import Measure, Point
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.pareto import Pareto
@@ -79,11 +80,11 @@ def equation_of(system: System) -> Equation:
     )
     factors = []
     for stack, depth, gap in zip(stacks, depths, others, strict=True):
-        # A layer of depth 0 that is too narrow to put back stands in as an infinite one.
-        counts = gap.least | (gap.spare > 0)
+        # Nothing keeps D off the cuts of a layer of depth 0, so an infinite one stands in for it.
+        counts = depth > 0
         gap = gap._replace(fill=jnp.where(counts, gap.fill, 0), spare=jnp.where(counts, gap.spare, 1))
         measure = _quadrature(stack.measure) if isinstance(stack.measure, Pareto) else stack.measure
-        factors.append(Factor(measure, stack.rank, jnp.where(counts, depth, 0), gap))
+        factors.append(Factor(measure, stack.rank, mark(depth, counts, 0.0), gap))
     return Equation(jnp.zeros(()), least, samples, factors)
 
 
@@ -116,7 +117,7 @@ def _stacked(measure: Measure) -> Nodes:
 
 def _sums(stack: Nodes, fill: Array, c: Array, tilted: bool) -> Sums:
     s, weights = stack.nodes, stack.tilted if tilted else stack.weights
-    inverse = reciprocal(fill[:, None] * s + c.real[..., None], c.imag[..., None])
+    inverse = reciprocal(fill[:, None] * s + c.real[..., None], c.imag[..., None], guard=precision().bits < 64)
     a, b = scaled(s, inverse), c[..., None] * inverse
     sums = Sums(*weighted_sums(weights, a, b, a * a, a * b))
     if stack.origin is None:

@@ -23,6 +23,7 @@ from jlc.theory.capacities import total
 from jlc.theory.equation import Equation
 from jlc.theory.system import System
 from jlc.theory.training import contours
+from jlc.theory.training.arithmetic import reciprocal
 from jlc.theory.training.contours import Contour
 from jlc.theory.training.factors import Factors, at_origin
 from jlc.theory.training.ridges import Fit, fit_along
@@ -116,7 +117,10 @@ def _combine(fit: Fit, weights: Array, noise: Array, sign: Array | float = 1.0) 
 
     k, same = fit.k, np.eye(weights.size, 2 * weights.size, dtype=bool)
     signal = both(k) * fit.remainder[:, None] - k[:, None] * both(fit.remainder)
-    apart = divide(signal + noise * (both(k * fit.zeta) - (k * fit.zeta)[:, None]), both(fit.z) - fit.z[:, None], ~same)
+    gap = jnp.where(same, 1, both(fit.z) - fit.z[:, None])
+    apart = (signal + noise * (both(k * fit.zeta) - (k * fit.zeta)[:, None])) * reciprocal(
+        gap.real, gap.imag, guard=True
+    )
     products, fitted = jnp.where(same, fit.excess[:, None], apart), weights * fit.slack
     excess = (weights[:, None] * products * both(weights)).real
     train = (fitted[:, None] * (products + noise) * both(fitted)).real

@@ -10,7 +10,7 @@ continuation from a real ridge, and has every arg κ between 0 and arg z.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +22,12 @@ from jlc.numerics.vmapping import any_in_batch, batched_like
 from jlc.theory.equation import Equation, solve
 from jlc.theory.system import System
 from jlc.theory.training.arithmetic import log
+from jlc.theory.training.contours import importance
 from jlc.theory.training.factors import Factors
 
 _ARC_POINTS = 12
 _ARC_TOLERANCE = 0.05
+_LOOSEST = 0.003
 _MOST_STEPS = 10
 
 
@@ -53,7 +55,7 @@ class Fit(NamedTuple):
 def fit_along(system: System, equation: Equation, z: Array, arc: bool) -> tuple[Fit, Array]:
     """The fits along each row of `z`, and whether all were found.
 
-    A row is a path in one half plane. With `arc` it may start anywhere, and otherwise near the positive axis.
+    A row is a path in one half plane. With `arc` it may start anywhere, and otherwise it is the flow's contour.
     """
     factors = Factors.of(equation)
     root, found = _continue(*jax.lax.stop_gradient((equation, factors, z)), arc)
@@ -109,8 +111,11 @@ def _continue(equation: Equation, factors: Factors, z: Array, arc: bool) -> tupl
         left = jnp.maximum(1 - jnp.abs(angle) / np.pi, 1e-3) ** np.linspace(0, 1, _ARC_POINTS + 1)[1:, None]
         path = jnp.concatenate([radius * jnp.exp(1j * np.pi * jnp.sign(angle) * (1 - left)), path])
         tolerances = np.append(np.full(_ARC_POINTS, _ARC_TOLERANCE), tolerances)
+    else:
+        # A root's error is the square of its last step, and counts only as much as its node.
+        tolerances = np.minimum(tolerances * importance() ** -0.5, _LOOSEST)
 
-    def advance(start: Array, target: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def advance(before: tuple[Array, Array], target: tuple[Array, Array]) -> tuple[tuple[Array, Array], Any]:
         def step(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
             distance = _distance_from_root(state[0], (factors, target[0]))
             return state[0] - distance, (jnp.abs(distance.real) + jnp.abs(distance.imag)).max(), state[2] + 1
@@ -118,15 +123,18 @@ def _continue(equation: Equation, factors: Factors, z: Array, arc: bool) -> tupl
         def unfinished(state: tuple[Array, Array, int]) -> Array:
             return any_in_batch(state[1] > target[1]) & (state[2] < _MOST_STEPS)
 
-        root, last, _ = jax.lax.while_loop(unfinished, step, (start, batched_like(jnp.array(jnp.inf), start.real), 0))
-        return root, (root, last)
+        # Far from the spectrum a root moves smoothly, and extrapolating saves a step.
+        guess = before[1] if arc else 2 * before[1] - before[0]
+        root, last, _ = jax.lax.while_loop(unfinished, step, (guess, batched_like(jnp.array(jnp.inf), guess.real), 0))
+        return (before[1], root), (root, last < 40 * target[1])
 
-    start = jax.vmap(lambda ridge: _real_root(equation, factors, ridge))(radius)
-    roots, last = (part[-z.shape[1] :] for part in jax.lax.scan(advance, start.astype(z.dtype), (path, tolerances))[1])
-    roots, slack = roots.swapaxes(0, 1), 4 * tolerance()
+    start = jax.vmap(lambda ridge: _real_root(equation, factors, ridge))(radius).astype(z.dtype)
+    _, visited = jax.lax.scan(advance, (start, start), (path, jnp.asarray(tolerances)))
+    roots, settled = (part[-z.shape[1] :] for part in visited)
+    roots, slack = roots.swapaxes(0, 1), 4 * tolerances[-z.shape[1] :, None]
     turn = roots[..., 1:].imag * jnp.sign(z.imag)[..., None]
     on_branch = (turn > -slack) & (turn < jnp.abs(jnp.angle(z))[..., None] + slack)
-    return roots, (last < 10 * slack).all() & on_branch.all()
+    return roots, settled.all() & on_branch.all()
 
 
 def _real_root(equation: Equation, factors: Factors, z: Array) -> Array:
