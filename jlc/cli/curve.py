@@ -191,8 +191,8 @@ def _draw(
     if trials:
         marks |= {"points": columns[f"simulated_{metric}"], "errors": 2 * columns[f"simulated_{metric}_se"]}
     axis = next(iter(columns))
-    labels = {"xlabel": axis.removeprefix("n_"), "ylabel": metric.replace("_", " ")}
-    plot.curve(x, theory[first], points_x=columns[axis], ax=ax, **marks | labels)
+    marks |= {"xlabel": axis.removeprefix("n_"), "ylabel": metric.replace("_", " ")}
+    plot.curve(x, theory[first], points_x=columns[axis], ax=ax, **marks)
     if trials:
         ax.legend([ax.lines[0], ax.containers[0]], ["theory", f"{trials} trials, ± 2 SE"], frameon=False)
     if not logarithmic:

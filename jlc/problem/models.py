@@ -135,7 +135,9 @@ class LearnedFeatures(Model):
 
     _learns_layers: ClassVar[bool] = True
 
-    def __init__(self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1, training: None = None) -> None:
+    def __init__(
+        self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1, training: Training | None = None
+    ) -> None:
         super().__init__(layers, ridge, prior_variance, training)
         self._require_linear("LearnedFeatures", "use RandomFeatures")
         for number, layer in enumerate(self.layers, 1):
