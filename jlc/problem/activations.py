@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +46,8 @@ def checked_activation(activation: Any) -> Activation:
         raise TypeError(f"{allowed}, but {activation!r:.80} fails on one traced number") from error
     if getattr(result, "shape", None) != () or result.dtype.kind == "c":
         raise TypeError(f"{allowed}, but {activation!r:.80} turns one number into {result}")
-    return jax.tree_util.Partial(activation) if jax.tree_util.all_leaves([activation]) else activation
+    is_leaf = jax.tree_util.all_leaves([activation])
+    return cast(Activation, jax.tree_util.Partial(activation) if is_leaf else activation)
 
 
 def greatest_depth(depth: Any) -> int:

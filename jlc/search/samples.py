@@ -87,7 +87,7 @@ def _last_crossing(question: _Question, metric: str) -> Array:
     centre = threshold(frozen) if frozen.chain is None else _distinct(all_capacities(frozen))
     if frozen.reach is not None:
         centre = jnp.where(centre < frozen.dim, centre, frozen.reach * precision().eps / 2)
-    grid = jnp.outer(centre, np.exp(np.concatenate([-offsets[::-1], [0], offsets]))).ravel()
+    grid = (centre[..., None] * np.exp(np.concatenate([-offsets[::-1], [0], offsets]))).ravel()
     grid = grid if frozen.chain is None else jnp.sort(grid)
     errors = curve(grid)
 

@@ -81,7 +81,9 @@ def plan(task: Task, model: Model, n_samples: Any) -> Plan:
         setups_of = partial(_setups, learned=learned, random_teacher=task.teacher is None)
         activations = [layer.activation for layer, kept in zip(model.layers, present[1:], strict=True) if kept]
         if any(activation is not None for activation in activations):
-            groups.append(network_experiment(*own, activations, setups_of, columns < length))
+            groups.append(
+                network_experiment(*own, activations=activations, plan_readout=setups_of, wanted=columns < length)
+            )
             continue
         setups, layout = setups_of(*own)
         setups = setups._replace(test=jax.tree.map(lambda leaf, rows=rows: leaf[rows], test))

@@ -107,3 +107,19 @@ def test_training_agrees_with_real_runs(name):
     assert_array_equal(result.failed, 0)
     for metric in "excess_error", "train_error":
         assert_allclose(getattr(result, metric), getattr(theory, metric), rtol=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("activation", "scale"), [("relu", 2), ("tanh", 1)])
+def test_nonlinear_networks_agree_within_four_percent(activation, scale, monkeypatch):
+    # These trials take longer to run than to compile, so they are optimised. XLA has read its own flags by now.
+    jax.devices()
+    monkeypatch.setenv("XLA_FLAGS", "")
+    task, sizes = Task(200, Empirical([1.5, 0.5]), 1, 0.25), (100, 400)
+    model = RandomFeatures([Layer(200, Isotropic(scale), np.c_[[1, 2, 3]], activation)], 0.1)
+    result = jlc.simulate(jax.random.key(0), task, model, sizes, trials=60)
+    monkeypatch.undo()
+    theory = jlc.predict(task, model, sizes)
+    assert_array_equal(result.failed, 0)
+    for metric in "excess_error", "gibbs_error":
+        assert_allclose(getattr(result, metric), getattr(theory, metric), rtol=0.04)

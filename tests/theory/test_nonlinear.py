@@ -13,6 +13,7 @@ from scipy.stats import norm
 
 import jlc
 from jlc import Empirical, Isotropic, Layer, PowerLaw, RandomFeatures, Task
+from jlc.cli.app import main
 from jlc.theory.nonlinear.gaussian import response
 
 STORED = json.loads((Path(__file__).parent / "nonlinear.json").read_text())
@@ -152,3 +153,22 @@ def test_only_the_numbers_of_an_activation_are_leaves():
     assert len(jax.tree.leaves(Layer(3, activation=jax.tree_util.Partial(jnp.maximum, 0.5)))) == 4
     assert Layer(3, activation="relu").activation == "relu"
     assert eqx.tree_equal(Layer(3, activation="relu"), Layer(3, activation="relu"))
+
+
+@pytest.mark.slow
+def test_a_search_tries_every_whole_depth_within_the_budget():
+    def distance(task, model, n_samples):
+        return 1 + (model.layers[0].depth - 3.4) ** 2
+
+    cost = {"cost": lambda model, n_samples: model.layers[0].depth, "budget": [2, 9]}
+    best = jlc.optimize(TASK, network("relu"), 50, over={"depth": (2, 6)}, metric=distance, integer=True, **cost)
+    assert_array_equal(best.model.layers[0].depth, [2, 3])
+    assert_array_equal(best.at_bound["depth"], [[-1], [0]])
+
+
+@pytest.mark.slow
+def test_the_command_line_takes_an_activation(tmp_path, capsys):
+    path = tmp_path / "curve.csv"
+    assert main(f"curve --dim 20 --width 300 --activation tanh --samples 20,500 --output {path}".split()) == 0
+    assert "equivalence_ratio reaches 0.75" in capsys.readouterr().err
+    assert_allclose(np.genfromtxt(path, delimiter=",", names=True)["equivalence_ratio"], [0.05, 0.75])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host, side_by_side
+from jlc.numerics.nodes import Nodes
 from jlc.numerics.records import broadcast, pytree, static
 from jlc.problem.activations import as_program, greatest_depth
 from jlc.problem.models import Layer, Model
@@ -38,7 +39,8 @@ class Chain:
 
 def chain_of(task: Task, model: Model, n_samples: Numbers) -> Chain:
     """Pass the inputs' variance up through the layers."""
-    task, layers = on_host((task, model.layers))
+    task, model = on_host((task, model))
+    layers: tuple[Layer, ...] = model.layers
     links = tuple(map(_links, layers))
     last = max(index for index, count in enumerate(links) if count)
     sizes = [n_samples, *(layer.width for layer in layers[last:])]
@@ -59,11 +61,10 @@ def chain_of(task: Task, model: Model, n_samples: Numbers) -> Chain:
         if layer.activation is None:
             gain = gain * moments[index + 1][0] ** layer.depth
             continue
-        odd = isinstance(layer.activation, str) and layer.activation in _ODD
+        odd = layer.activation in _ODD
         biases = 1 if centred and (odd or count == 1) else 97 if reach <= 4 else 193
-        is_relu = isinstance(layer.activation, str) and layer.activation == "relu"
         variances, weights, rank = _variances(layer.spectrum)
-        program = None if is_relu else as_program(layer.activation)
+        program = None if layer.activation == "relu" else as_program(layer.activation)
         blocks.append(Block(program, weights, rank, variances, gain, layer.depth, count, biases))
         gain, centred = 1.0, centred and odd
 
@@ -109,4 +110,5 @@ def _variances(spectrum: Spectrum) -> tuple[Numbers, Numbers, Numbers]:
         variances = variances / (1 - spectrum.decay[..., None] * (np.arange(share.size + 1) == share.size))
         return variances, np.append(share * weights, np.exp(-_TAIL)), 1.0
     nodes, rank = spectrum._measure()
-    return nodes.nodes, nodes.weights, rank  # pyright: ignore[reportAttributeAccessIssue]
+    assert isinstance(nodes, Nodes)
+    return nodes.nodes, nodes.weights, rank

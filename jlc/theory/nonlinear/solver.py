@@ -115,7 +115,7 @@ def _solve(jacobian: Callable[[Array], Array], vector: Array) -> Array:
     # Levels two apart share no residual, so one product gives the derivatives in all the even levels.
     odd = np.arange(vector.shape[1]) % 2 == 1
     y, q, h = np.eye(3)[:, :, None]
-    probes = np.array([y * ~odd, y * odd, q * ~odd, q * odd, h * (odd | ~odd)], vector.dtype)
+    probes = jnp.array([y * ~odd, y * odd, q * ~odd, q * odd, h * (odd | ~odd)], vector.dtype)
     even_y, odd_y, even_q, odd_q, by_h = jax.vmap(jacobian)(probes)
     by_y, by_lower_y = jnp.where(odd, odd_y, even_y), jnp.where(odd, even_y, odd_y)
     by_lower_q = jnp.where(odd, even_q, odd_q)

@@ -56,7 +56,7 @@ class Units:
     variance: Numbers
     """r, below each link."""
     rounding: Numbers
-    """The relative error of `mean_b`, which is what little is left of a nearly linear activation. 0 marks a linear one."""
+    """The relative error of `mean_b`, which grows as an activation nears a straight line. 0 marks a straight one."""
     status: Numbers
 
 
