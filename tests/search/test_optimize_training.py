@@ -44,3 +44,9 @@ def test_the_best_rate_and_batch_for_white_data_and_the_stable_region():
     assert_allclose([sgd.steps[0], sgd.learning_rate[0], sgd.batch_size[0]], [500, 200 / 103, 2], rtol=1e-4)
     assert_allclose(best.value[0], (101 / 103) ** 500, rtol=1e-6)
     assert_array_equal(best.status, [jlc.Status.OK, jlc.Status.UNSTABLE])
+
+
+def test_samples_needed_counts_unstable_training_as_missing_the_target():
+    """Descent on white data is stable once (dim^−½ + p^−½)² falls to 2/rate."""
+    needed = jlc.samples_needed(Task(100), Linear(training=SGD(10, 30)), 5, metric="excess_error")
+    assert_allclose(needed, ((2 / 30) ** 0.5 - 0.1) ** -2, rtol=1e-7)
