@@ -140,7 +140,8 @@ def _simulate(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, trials: i
     from jlc.simulation.trials import run_trials
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    console.quiet = not console.is_terminal
+    with Progress(console=console, transient=True) as progress:
         bar = progress.add_task(f"Simulating {trials} trials", total=1)
         key = jax.random.key(seed)
         return run_trials(key, task, model, sizes, trials, advance=lambda share: progress.advance(bar, share))

@@ -83,7 +83,8 @@ def _remove_rows(problem: Regression, ridge: Array, sizes: Array, layout: Layout
     variance = problem.mean_squares(root).sum() + matmul(removed, problem.mean_squares(matmul(directions, root)))
 
     condition = (_scaled_inverse_trace(gram, white) + cancellation) * (1 + matmul(removed, inverse) / layout.rank)
-    return Fits(weights, ridge * variance, jnp.ones(sizes.shape), condition < largest_condition())
+    spread = ridge * variance + problem.hidden_variance
+    return Fits(weights, spread, jnp.ones(sizes.shape), condition < largest_condition())
 
 
 def _narrow(problem: Regression, ridge: Array, layout: Layout) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from jlc.numerics.vmapping import any_in_batch
 from jlc.simulation.experiment import Setup
 from jlc.simulation.posterior import mixture
 from jlc.simulation.qr_fits import unexplained_variance
-from jlc.simulation.regression import Fits, Regression
+from jlc.simulation.regression import Fits, Regression, squared_norms
 from jlc.simulation.scale_prior import ScalePrior
 
 
@@ -21,8 +21,11 @@ def rescale(fits: Fits, rank: Array, setup: Setup, prior: ScalePrior) -> Fits:
         posterior = mixture(prior, lambda c: -(n_samples * jnp.log(c) + norm / setup.prior_variance / c) / 2)
         return matmul(posterior.weights, posterior.scales), posterior.resolved
 
-    scale, resolved = jax.vmap(mean_scale)(jnp.where(fits.accurate, fits.norms, 1), setup.n_samples)
-    determined = setup.n_samples >= rank
+    norms, determined = fits.norms, setup.n_samples >= rank
+    if setup.test is not None:
+        # Test inputs can reach directions that even a determined fit leaves to the prior.
+        norms, determined = squared_norms(fits.weights / setup.scales[0]), jnp.zeros_like(determined)
+    scale, resolved = jax.vmap(mean_scale)(jnp.where(fits.accurate, norms, 1), jnp.minimum(setup.n_samples, rank))
     spread = fits.spread * jnp.where(determined, 1, scale)
     return fits._replace(spread=spread, accurate=fits.accurate & (resolved | determined))
 

@@ -98,7 +98,7 @@ def _remove_samples(problem: Regression, ridge: Array, top: Array, removals: Arr
     directions = problem.weights(readouts)
     return Fits(
         matmul(included * triangle[:-1, -1], directions),
-        ridge * matmul(included, problem.mean_squares(directions)),
+        ridge * matmul(included, problem.mean_squares(directions)) + problem.hidden_variance,
         jnp.ones(removals.shape),
         _is_accurate(matmul(included, matmul(readouts**2, squared_norms(features.T) / top))),
     )

@@ -78,7 +78,7 @@ CASES = {
     "endless power law, cut": Case(Task.from_power_law(1.2, 1.5, 0.05, 1000), Linear(RIDGES), (24, 48)),
     "shifted variances, random teacher": Case(Task(DIM, TWO_LEVELS, None, 0.25, Shift([1, 2])), Linear(RIDGES, 2)),
     "shifted covariance and teacher, bottleneck": Case(SHIFTED, RandomFeatures([48], RIDGES, 2)),
-    "shifted, learned": Case(SHIFTED, LearnedFeatures([96, 96], 0, 4), trials=100),
+    "shifted into unseen directions, learned": Case(UNSEEN, LearnedFeatures([96, 96], 0, 4), (24, 240), trials=100),
     "shifted into unseen directions": Case(UNSEEN, RandomFeatures([192], RIDGES, 2), (24, 240)),
 }
 QUICK = "singular covariance, random teacher"
