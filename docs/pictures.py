@@ -37,6 +37,25 @@ def shift(ax: Axes) -> None:
     ax.set(xlabel="samples", ylabel="excess error")
 
 
+def nonlinear(ax: Axes) -> None:
+    task, model = jlc.Task(100, noise_variance=1), jlc.RandomFeatures([jlc.Layer(600, jlc.Isotropic(0.1), 1, "tanh")])
+    sizes, counts = np.geomspace(10, 3000, 400), [15, 30, 50, 70, 85, 100, 120, 150, 220, 320, 450, 800, 1200, 2000]
+    ax.loglog(sizes, jlc.predict(task, model, sizes).excess_error, label="predicted")
+    ax.plot(counts, jlc.simulate(KEY, task, model, counts, trials=12).excess_error, "o", label="the real network")
+    ax.set(xlabel="samples", ylabel="excess error", ylim=(0.2, 50))
+
+
+def training(ax: Axes) -> None:
+    task, sizes = jlc.Task(100, noise_variance=0.25), np.c_[[50, 100, 200]]
+    times, points = np.geomspace(1, 1e5, 150), np.geomspace(1, 1e5, 11)
+    theory = jlc.predict(task, jlc.Linear(training=jlc.GradientFlow(times)), sizes).excess_error
+    runs = jlc.simulate(KEY, task, jlc.Linear(training=jlc.GradientFlow(points)), sizes).excess_error
+    for size, predicted, simulated in zip(sizes.flat, theory, runs, strict=True):
+        (line,) = ax.loglog(times, predicted, label=f"{size} samples")
+        ax.plot(points, simulated, "o", color=line.get_color())
+    ax.set(xlabel="time", ylabel="excess error")
+
+
 def optimize(ax: Axes) -> None:
     task, widths = jlc.Task(100), np.geomspace(10, 1e4, 250)
     errors = jlc.predict(task, jlc.RandomFeatures([widths], prior_variance=4), 50).gibbs_error
@@ -57,7 +76,7 @@ def sweeps(ax: Axes) -> None:
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    for draw in curves, scaling, shift, optimize, sweeps:
+    for draw in curves, scaling, shift, nonlinear, training, optimize, sweeps:
         with picture(Path(__file__).with_name(f"{draw.__name__}.png"), "") as axes:
             draw(axes)
             if draw is not sweeps:

@@ -134,14 +134,15 @@ def _targets(
         if not is_label:
             parts.append(values[:, None])
             notes += suspect_code(name, values)
-            if len(chosen) == 1 and 2 < len(levels) <= 20 and (values % 1 == 0).all():
+            is_run = levels[0] in (0, 1) and np.ptp(levels) < 1.25 * len(levels) <= 0.625 * len(values)
+            if len(chosen) == 1 and len(levels) > 2 and (len(levels) <= 20 or is_run) and (values % 1 == 0).all():
                 notes.append(f"The target {name!r} is taken as a number. If it codes classes, add --classes.")
             continue
         if len(levels) > min(MOST_CLASSES, len(codes) // 2):
             stray = next((f" ({level!r:.40} is no number)" for level in levels if not is_number(str(level))), "")
             raise ValueError(
                 f"the target {name!r} has {len(levels)} classes in {len(codes)} rows{stray}, and at most "
-                f"{MOST_CLASSES} are allowed, with two rows each on average"
+                f"{MOST_CLASSES} are allowed, with two rows each on average: label more rows, or merge classes"
             )
         limit_numbers(len(levels) * len(codes), "the encoded target")
         parts.append(np.eye(len(levels))[codes])

@@ -64,10 +64,10 @@ def select(condition: Numbers, chosen: Any, otherwise: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
-def padded_size(count: int, least: int) -> int:
-    """The first of `least`, 4·`least`, 16·`least`, … that holds `count`. Arrays of one size share compiled code."""
+def padded_size(count: int, least: int, growth: int = 4) -> int:
+    """The first of `least`, `growth`·`least`, … that holds `count`. Arrays of one size share compiled code."""
     while least < count:
-        least *= 4
+        least *= growth
     return least
 
 

@@ -17,7 +17,7 @@ from jax import Array
 
 from jlc.numerics.arrays import Numbers, is_concrete, on_host, precision
 from jlc.numerics.records import Unplaced, core_ndims, pytree, static
-from jlc.runtime.compiling import is_eager, run
+from jlc.runtime.compiling import compiled, is_eager, run
 
 CPU_BATCH = 256
 Shape = tuple[int, ...]
@@ -60,7 +60,8 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
     for start in range(0, rows.shape[1], size):
         with np.errstate(over="ignore"):
             vector = np.concatenate([rows[:, start : start + size], *shared], axis=None, dtype=precision().dtype)
-        results.append(run(_packed, vector, others, kernel=kernel, layout=layout, size=size, optimization_level=level))
+        call = compiled(_packed, others, kernel=kernel, layout=layout, size=size, optimization_level=level)
+        results.append(call(vector, others))
     return results[0].layout.unpack(np.concatenate([np.asarray(part.rows) for part in results], 1)[:, :count], shape)
 
 
@@ -141,7 +142,8 @@ def _rows(leaves: list[tuple[Numbers, int]], shape: Shape, size: int) -> np.ndar
         if ndim:
             leaf = np.asarray(leaf)
             width = math.prod(leaf.shape[-ndim:])
-            columns += list(np.moveaxis(leaf.reshape(*leaf.shape[:-ndim], width), -1, 0)) if width else []
+            flat = leaf.reshape(*leaf.shape[:-ndim], width)
+            columns += [flat[..., index] for index in range(width)]
         else:
             columns.append(leaf)
     count = math.prod(shape)

@@ -13,6 +13,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from jlc.numerics.arrays import is_concrete
+from jlc.runtime.programs import Program, trace
 
 Result = TypeVar("Result")
 _Static = tuple[tuple[str, Any], ...]
@@ -66,7 +67,8 @@ def _differentiated_jvp(function: Callable[..., Any], static: _Static, primals: 
     with jax.core.eval_context() if is_concrete(primals) else contextlib.nullcontext():
         linearize = compiled(_linearize, primals[0], target=function, static=static, moving=tuple(moving))
         result, linear = linearize(primals[0])
-    return result, compiled(_apply, linear, *moving.values())(linear, *moving.values())
+    moved = iter(compiled(Program.__call__, linear, *moving.values())(linear, *moving.values()))
+    return result, jax.tree.map(lambda x: next(moved) if _is_float(x) else np.zeros(x.shape, jax.dtypes.float0), result)
 
 
 def _linearize(arrays: Any, target: Callable[..., Any], static: _Static, moving: tuple[int, ...]) -> tuple[Any, Any]:
@@ -76,11 +78,13 @@ def _linearize(arrays: Any, target: Callable[..., Any], static: _Static, moving:
         changed = dict(enumerate(leaves)) | dict(zip(moving, values, strict=True))
         return target(*structure.unflatten(changed.values()), **dict(static))
 
-    return jax.linearize(moved, *(leaves[index] for index in moving))
+    values = [leaves[index] for index in moving]
+    result, linear = jax.linearize(moved, *values)
+    return result, trace(lambda *tangents: list(filter(_is_float, jax.tree.leaves(linear(*tangents)))), *values)
 
 
-def _apply(linear: Callable[..., Any], *tangents: jax.Array) -> Any:
-    return linear(*tangents)
+def _is_float(array: jax.Array) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, np.inexact)
 
 
 @lru_cache(maxsize=MOST_PROGRAMS)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy import special
 
 from jlc.numerics.arrays import Numbers
 
@@ -41,8 +41,8 @@ def scale_prior(widths: tuple[int, ...], depths: tuple[int, ...]) -> ScalePrior:
     """Tabulate the prior of a network with these layers."""
     shapes, index = np.unique(np.array(widths) / 2, return_inverse=True)
     counts = np.bincount(index, weights=depths)
-    mean = counts @ (special.digamma(shapes) - np.log(shapes))
-    low = min(-100.0, mean - 15 * np.sqrt(counts @ special.polygamma(1, shapes)))
+    mean = counts @ (scipy.special.digamma(shapes) - np.log(shapes))
+    low = min(-100.0, mean - 15 * np.sqrt(counts @ scipy.special.polygamma(1, shapes)))
 
     points = np.polynomial.chebyshev.chebpts1(_ORDER)
     logs = low + (_HIGHEST - low) / _CELLS * (np.arange(_CELLS)[:, None] + (points + 1) / 2)
@@ -59,13 +59,13 @@ def _invert_mellin(logs: np.ndarray, shapes: np.ndarray, counts: np.ndarray) -> 
     below, above = np.full(logs.shape, -15.0), np.full(logs.shape, 100.0)
     for _ in range(56):
         middle = (below + above) / 2
-        beyond = special.digamma(np.exp(middle)[:, None] + offsets) @ counts > target
+        beyond = scipy.special.digamma(np.exp(middle)[:, None] + offsets) @ counts > target
         below, above = np.where(beyond, below, middle), np.where(beyond, middle, above)
     saddle = np.exp(above)
-    width = (special.polygamma(1, saddle[:, None] + offsets) @ counts) ** -0.5
+    width = (scipy.special.polygamma(1, saddle[:, None] + offsets) @ counts) ** -0.5
 
     def exponent(z: np.ndarray) -> np.ndarray:
-        gammas = sum(count * special.loggamma(z + offset) for count, offset in zip(counts, offsets, strict=True))
+        gammas = sum(count * scipy.special.loggamma(z + offset) for count, offset in zip(counts, offsets, strict=True))
         return gammas - z * target[:, None] + shapes[0] * logs[:, None]
 
     # A hyperbola that bends towards the poles, along which the integrand dies quickly.
@@ -74,4 +74,4 @@ def _invert_mellin(logs: np.ndarray, shapes: np.ndarray, counts: np.ndarray) -> 
     peak = exponent(saddle[:, None])
     # Far out the integrand is Gaussian, and differences of log Γ are lost to rounding.
     relative = np.where(saddle[:, None] > 1e7, path**2 / 2, exponent(saddle[:, None] + width[:, None] * path) - peak)
-    return peak[:, 0] - counts @ special.gammaln(shapes) + np.log(width * (np.exp(relative) @ velocity).real)
+    return peak[:, 0] - counts @ scipy.special.gammaln(shapes) + np.log(width * (np.exp(relative) @ velocity).real)

@@ -30,6 +30,8 @@ from jlc.theory.training.factors import equation_of
 from jlc.theory.validity import conclude, sanitise
 
 METRICS = ("excess_error", "gibbs_error", "test_error", "train_error")
+_LEARNED = Batching(cpu_batch=64, first_level=0)
+"""Each point scans for its roots. The program is long, so optimising it would cost a curve more than it saves."""
 
 
 class Prediction(Record):
@@ -84,7 +86,7 @@ def predict(task: Task, model: Model, n_samples: Any) -> Prediction:
     system, places = assemble_padded(task, model, n_samples)
     if model.training is not None:
         return _predict_trained(task, model, system)
-    prediction = over_points(predict_point, system, Batching(cpu_batch=64) if system.learned else Batching())
+    prediction = over_points(predict_point, system, _LEARNED if system.learned else Batching())
     if not system.learned and places != list(range(system.widths.shape[-1])):
         fields, columns = vars(prediction), [0, *(place + 1 for place in places)]
         fields.update(kappa=fields["kappa"][..., columns], mu=fields["mu"][..., columns])

@@ -106,7 +106,7 @@ def assemble_padded(task: Task, model: Model, n_samples: Any) -> tuple[System, l
         return _system(task, model, n_samples, layers, _by_kind(layers)), list(range(len(layers)))
     filled, members, places = [], [], {}
     for indices in _by_kind(layers):
-        size, absent = padded_size(len(indices), _FEWEST_LAYERS), layers[indices[0]]._replace(depth=0.0)
+        size, absent = padded_size(len(indices), _FEWEST_LAYERS, growth=2), layers[indices[0]]._replace(depth=0.0)
         members.append(tuple(range(len(filled), len(filled) + size)))
         places.update(zip(indices, members[-1], strict=False))
         filled += [layers[index] for index in indices] + [absent] * (size - len(indices))
@@ -114,7 +114,7 @@ def assemble_padded(task: Task, model: Model, n_samples: Any) -> tuple[System, l
 
 
 def _checked(task: Task, model: Model, n_samples: Any) -> tuple[Numbers, list[_Layer]]:
-    n_samples = numbers("n_samples", n_samples, SAMPLES if model.training is None else WIDTH)
+    n_samples = numbers("n_samples", n_samples, SAMPLES if getattr(model, "training", None) is None else WIDTH)
     problem_shape(task, model, n_samples=n_samples)
     # Layers often share one spectrum, which is then compressed once.
     spectra = {id(layer.spectrum): layer.spectrum for layer in model.layers}
