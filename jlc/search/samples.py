@@ -21,8 +21,9 @@ from jlc.problem.training import SGD
 from jlc.runtime.batching import Batching, over_points
 from jlc.search.stable_rates import instability
 from jlc.theory.capacities import all_capacities, threshold
+from jlc.theory.fits import metric_point
 from jlc.theory.nonlinear.equivalence import warn_if_untrusted
-from jlc.theory.prediction import check_metric, metric_point
+from jlc.theory.prediction import check_metric
 from jlc.theory.status import Status
 from jlc.theory.system import System, assemble_padded
 from jlc.theory.validity import sanitise

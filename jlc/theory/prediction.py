@@ -1,10 +1,9 @@
 """`predict`: the learning curve of any model."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,18 +15,15 @@ from jlc.problem.tasks import Task
 from jlc.problem.training import GradientFlow
 from jlc.runtime.batching import Batching, over_points
 from jlc.theory.capacities import total
-from jlc.theory.equation import Equation, Solution, solve
-from jlc.theory.errors import Errors, errors
-from jlc.theory.learned import solve_learned
-from jlc.theory.limits import finish, infinite_variances, is_steep, with_steep_ridge, within_reach
+from jlc.theory.equation import Equation
+from jlc.theory.fits import solve_point
+from jlc.theory.limits import with_steep_ridge
 from jlc.theory.nonlinear.equivalence import equivalence_ratio, warn_if_untrusted
-from jlc.theory.nonlinear.fit import NonlinearFit, fit_nonlinear
-from jlc.theory.shift import shifted
 from jlc.theory.status import Phase, Status
 from jlc.theory.system import System, assemble_padded
 from jlc.theory.training.errors import BATCHING, TrainingErrors, training_errors
 from jlc.theory.training.factors import equation_of
-from jlc.theory.validity import conclude, sanitise
+from jlc.theory.validity import sanitise
 
 METRICS = ("excess_error", "gibbs_error", "test_error", "train_error")
 _LEARNED = Batching(cpu_batch=64, first_level=0)
@@ -116,60 +112,10 @@ def _phase(system: System, equation: Equation) -> Array:
     return jnp.where(data.gap.least & (system.reach is None), Phase.OVERDETERMINED, phase).astype(jnp.int32)
 
 
-class _Fit(NamedTuple):
-    """The solved problem at one point."""
-
-    system: System
-    solution: Solution
-    scale: Array
-    errors: Errors
-    status: Array
-    nonlinear: NonlinearFit | None = None
-
-    def report(self, value: Array, infinite: Array | bool = False) -> Array:
-        return finish(value, is_steep(self.solution), self.status, infinite)
-
-    def metric(self, name: str) -> Array:
-        excess, train, spread, diverges = self.errors
-        if name == "train_error":
-            return self.report(train)
-        if name == "gibbs_error":
-            infinite = diverges | infinite_variances(self.solution)[1]
-            return self.report(excess + self.system.prior_variance * self.scale * spread, infinite)
-        return self.report(excess + self.system.noise_floor if name == "test_error" else excess, diverges)
-
-
-def _fit(system: System, status: Array) -> _Fit:
-    if system.chain is not None:
-        fit = fit_nonlinear(system)
-        return _Fit(system, fit.solution, jnp.ones(()), fit.errors, conclude(status, fit.converged), fit)
-    if system.learned:
-        solution, scale, found = solve_learned(system)
-    else:
-        solution, scale, found = solve(Equation.of(system)), jnp.ones(()), jnp.array(True)
-    own = errors(system, solution)
-    if system.shift is not None:
-        own = shifted(system, system.shift, solution, own)
-    converged = solution.converged & (found | own.diverges) & jnp.isfinite(own.excess) & within_reach(system, solution)
-    return _Fit(system, solution, scale, own, conclude(status, converged))
-
-
-@jax.jit(static_argnums=1)
-def metric_point(system: System, name: str) -> tuple[Array, Array]:
-    """One error and the `Status`, for a system that is known to be valid. This is half the code of a prediction."""
-    if system.training is not None:
-        if name == "gibbs_error":
-            raise ValueError("gibbs_error needs a posterior, which a model with a training lacks: use excess_error")
-        trained = training_errors(system, jnp.array(Status.OK))
-        return getattr(trained, name), trained.status
-    fit = _fit(with_steep_ridge(system), jnp.array(Status.OK))
-    return fit.metric(name), fit.status
-
-
 def predict_point(system: System) -> Prediction:
     """The prediction for a system without batch axes."""
     system, status = sanitise(system)
-    fit = _fit(with_steep_ridge(system), status)
+    fit = solve_point(with_steep_ridge(system), status)
     solution, report = fit.solution, fit.report
     y, (data, *layers) = solution.y, solution.equation.factors
 

@@ -16,7 +16,7 @@ from jlc import Empirical, Isotropic, Layer, PowerLaw, RandomFeatures, Task
 from jlc.cli.app import main
 from jlc.theory.nonlinear.gaussian import response
 
-STORED = json.loads((Path(__file__).parent / "nonlinear.json").read_text())
+STORED = json.loads((Path(__file__).parent / "fixtures" / "nonlinear.json").read_text())
 TASK = Task(100, noise_variance=0.1)
 SIZES = np.array([40, 80, 100, 130, 280, 300, 320, 2000])
 
