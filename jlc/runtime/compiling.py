@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import jax.core
 import jax.extend.core
+import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
@@ -84,7 +85,7 @@ def _linearize(arrays: Any, target: Callable[..., Any], static: _Static, moving:
 
 
 def _is_float(array: jax.Array) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, np.inexact)
+    return jnp.issubdtype(array.dtype, np.inexact)
 
 
 @lru_cache(maxsize=MOST_PROGRAMS)
