@@ -3,6 +3,7 @@
 import gc
 import os
 from importlib.util import find_spec
+from pathlib import Path
 
 # Tests spend their time compiling, not running. Subprocesses inherit these.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
@@ -28,6 +29,15 @@ _MISSING = [package for package in _OPTIONAL if find_spec(package) is None]
 @pytest.fixture(autouse=True)
 def _example_names(doctest_namespace):
     doctest_namespace.update(jax=jax, jlc=jlc, np=np)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _room_for_compiled_code():
+    """The tests' own `jit`s keep their memory mappings, and at Linux's limit of 65,530 LLVM aborts."""
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
