@@ -14,7 +14,7 @@ from jax import Array
 from jlc.numerics.arrays import Numbers, divide, is_concrete, precision
 from jlc.numerics.marks import mark
 from jlc.numerics.pareto import Pareto, ParetoTable
-from jlc.numerics.records import Record
+from jlc.numerics.records import Record, placed
 from jlc.problem.checks import POSITIVE, count
 from jlc.problem.models import Layer, LearnedFeatures, Model, RandomFeatures
 from jlc.problem.spectra import Isotropic, PowerLaw, Spectrum
@@ -159,7 +159,7 @@ def _problem(name: str, task: Task, model: Model, n_samples: Any) -> tuple[Syste
 
 def _evaluate(formula: Callable[[System], Array], system: System) -> Array:
     """A formula for one point, at every point. Traced bad input gives NaN."""
-    return jnp.asarray(over_points(_checked, system, formula=formula))
+    return placed(over_points(_checked, system, formula=formula))
 
 
 def _checked(system: System, formula: Callable[[System], Array]) -> Array:

@@ -21,10 +21,13 @@ class Unplaced(np.ndarray):
     Placing an array on a device takes a tenth as long as a whole curve, and most fields are never read.
     """
 
-    def placed(self) -> jax.Array:
-        """The concrete array, in its own precision, wherever it is first read."""
-        with jax.core.eval_context(), jax.enable_x64(True):
-            return jax.device_put(self.view(np.ndarray), may_alias=True)
+
+def placed(array: np.ndarray | jax.Array) -> jax.Array:
+    """A JAX array in the same precision, concrete even inside a `jit`. `jnp.asarray` would compile for each shape."""
+    if isinstance(array, jax.Array):
+        return array
+    with jax.core.eval_context(), jax.enable_x64(True):
+        return jax.device_put(np.asarray(array), may_alias=True)
 
 
 def broadcast(core_ndim: int = 0, **options: Any) -> Any:
@@ -69,7 +72,7 @@ class Record(eqx.Module):
         if type(value) is MethodType and not name.startswith("_"):
             return super().__getattribute__(name)
         if type(value) is Unplaced:
-            value = vars(self)[name] = value.placed()
+            value = vars(self)[name] = placed(value)
         return value
 
 

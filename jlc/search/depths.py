@@ -5,7 +5,6 @@ import math
 from typing import NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -67,7 +66,8 @@ class DepthGrid(NamedTuple):
 
     def at_bound(self, values: Array, flags: Array, low: np.ndarray, high: np.ndarray) -> Array:
         """The flags, with those of the listed depths set against the caller's own bounds."""
-        return jnp.where(self.listed, jnp.where(values <= low, -1, values >= high), flags).astype(jnp.int32)
+        xp = namespace(values, flags)
+        return xp.where(self.listed, xp.where(values <= low, -1, values >= high), flags).astype(np.int32)
 
     @staticmethod
     def best(metrics: Array, field: Array) -> Array:
@@ -76,9 +76,7 @@ class DepthGrid(NamedTuple):
         metrics = xp.where(xp.isnan(metrics), np.inf, metrics)
         least = metrics.min(0)
         index = (metrics <= least + 256 * precision().eps * xp.abs(least)).argmax(0)
-        return jnp.asarray(
-            xp.take_along_axis(field, index.reshape(1, *index.shape, *[1] * (field.ndim - metrics.ndim)), 0)[0]
-        )
+        return xp.take_along_axis(field, index.reshape(1, *index.shape, *[1] * (field.ndim - metrics.ndim)), 0)[0, ...]
 
 
 def _shapes_units(layers: tuple[Layer, ...]) -> bool:

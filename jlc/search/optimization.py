@@ -12,7 +12,7 @@ from jax import Array
 
 from jlc.numerics.arrays import is_concrete, precision
 from jlc.numerics.marks import mark
-from jlc.numerics.records import Record
+from jlc.numerics.records import Record, placed
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
@@ -119,7 +119,7 @@ def optimize(
         columns = np.array([variables.index(variable) if variable in variables else -1 for variable in own])
         return found.at_bound[..., columns] * (columns >= 0)
 
-    at_bound = {name: jnp.asarray(flags(name)) for name in over}
+    at_bound = {name: placed(flags(name)) for name in over}
     # The deepest model has room for whichever depth is chosen.
     best = with_values(searched, variables, found.values)
     if system.chain is not None and is_concrete(found) and is_eager() and (found.status == Status.OK).all():

@@ -12,7 +12,7 @@ from jax import Array
 
 from jlc.numerics.arrays import Numbers, precision
 from jlc.numerics.marks import mark
-from jlc.numerics.records import broadcast, pytree
+from jlc.numerics.records import broadcast, placed, pytree
 from jlc.numerics.roots import implicit
 from jlc.problem.checks import NON_NEGATIVE, numbers
 from jlc.problem.models import Model, problem_shape
@@ -45,7 +45,7 @@ def samples_needed(task: Task, model: Model, target: Any, *, metric: str) -> Arr
     target = numbers("target", target, NON_NEGATIVE)
     problem_shape(task, model, target=target)
     question = _Question(assemble_padded(task, model, 1)[0], target)
-    needed = jnp.asarray(over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric))
+    needed = placed(over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric))
     warn_if_untrusted(replace(question.system, n_samples=needed))
     return needed
 

@@ -12,6 +12,7 @@ from jlc.problem.checks import Rule, numbers
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import over_points
+from jlc.runtime.compiling import run
 from jlc.theory.equation import Equation, solve
 from jlc.theory.errors import terms
 from jlc.theory.limits import finish, infinite_variances, is_steep, with_steep_ridge, within_reach
@@ -38,10 +39,13 @@ class Decomposition(Record):
 
         `k` may be infinite.
         """
-        k = jnp.asarray(numbers("k", k, _ENSEMBLE_SIZE))
-        from_features = self.features + self.samples_features + self.noise_features
-        error = self.bias + self.samples + self.noise + divide(from_features, k, k < jnp.inf)
-        return mark(error, k >= 1, jnp.nan)
+        return run(_ensemble_error, self, numbers("k", k, _ENSEMBLE_SIZE))
+
+
+def _ensemble_error(parts: Decomposition, k: Array) -> Array:
+    from_features = parts.features + parts.samples_features + parts.noise_features
+    error = parts.bias + parts.samples + parts.noise + divide(from_features, k, k < jnp.inf)
+    return mark(error, k >= 1, jnp.nan)
 
 
 def decompose(task: Task, model: Model, n_samples: Any) -> Decomposition:

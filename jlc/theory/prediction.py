@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import divide, is_concrete
-from jlc.numerics.records import Record
+from jlc.numerics.arrays import divide, is_concrete, namespace
+from jlc.numerics.records import Record, placed
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.problem.training import GradientFlow
@@ -97,7 +97,8 @@ def _predict_trained(task: Task, model: Model, system: System) -> Prediction:
     during = predict(task, model._trained(GradientFlow(np.where(endless, 0, flow.time))), system.n_samples)
     converged = predict(task, model._trained(None), system.n_samples)
     fields = {name: getattr(during, name) for name in (*TrainingErrors._fields, "phase")}
-    return replace(during, **{name: jnp.where(endless, getattr(converged, name), own) for name, own in fields.items()})
+    where = namespace(during, converged).where
+    return replace(during, **{name: placed(where(endless, getattr(converged, name), x)) for name, x in fields.items()})
 
 
 def _trained_point(system: System) -> Prediction:

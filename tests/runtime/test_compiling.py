@@ -71,3 +71,21 @@ def test_compiled_code_is_bounded():
 
     # Earlier programs only leave, so the count cannot grow once the cache is full.
     assert programs_after(range(2, 2 + MOST_PROGRAMS)) >= programs_after(range(100, 120))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda p: jlc.samples_needed(jlc.Task(100), jlc.Linear(), 1 - p / 100, metric="excess_error"),
+        lambda p: jlc.max_learning_rate(jlc.Task(100), jlc.Linear(), p),
+        lambda p: jlc.predict(jlc.Task(100), jlc.Linear(training=jlc.GradientFlow(np.inf)), p).excess_error,
+    ],
+    ids=["samples_needed", "max_learning_rate", "endless_flow"],
+)
+def test_results_of_new_shapes_are_placed_without_compiling(answer, compilations):
+    answer(np.array([10.0, 20]))
+    compilations.clear()
+    result = answer(np.linspace(10, 20, 7)[:, None])
+    assert isinstance(result, jax.Array) and result.shape == (7, 1)
+    assert not compilations

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.marks import mark
+from jlc.numerics.records import placed
 from jlc.problem.checks import instance
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
@@ -32,7 +33,7 @@ def max_learning_rate(task: Task, model: Model, n_samples: Any) -> Array:
     instance("model", model, Model, "a Linear or RandomFeatures model")
     batch_size = model.training.batch_size if isinstance(model.training, SGD) else None
     system = assemble(task, model._trained(SGD(0, 1, batch_size)), n_samples)
-    return jnp.asarray(over_points(_at_point, system, BATCHING))
+    return placed(over_points(_at_point, system, BATCHING))
 
 
 def stable_limit(system: System) -> Array:
