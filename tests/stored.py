@@ -7,10 +7,19 @@ import jlc
 
 SPECTRA = {"isotropic": jlc.Isotropic, "power_law": jlc.PowerLaw, "empirical": jlc.Empirical}
 MODELS = {"linear": jlc.RandomFeatures, "random_features": jlc.RandomFeatures, "learned_features": jlc.LearnedFeatures}
+FOLDER = Path(__file__).parent / "theory" / "fixtures"
 
 
 def load(name):
-    return json.loads((Path(__file__).parent / "theory" / "fixtures" / f"{name}.json").read_text())
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+def solved(name, cases):
+    """The values of a generator, as floats. It runs only if its file is missing, so delete that to change a case."""
+    path = FOLDER / "solved" / f"{name}.json"
+    if not path.exists():
+        path.write_text("[\n" + ",\n".join(json.dumps(case, default=float) for case in cases) + "\n]\n")
+    return json.loads(path.read_text())
 
 
 def spectrum(given):

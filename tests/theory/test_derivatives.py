@@ -1,11 +1,14 @@
 """First and second derivatives in every number, against differences of 60-digit solutions."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
 import reference
+import stored
 from numpy.testing import assert_allclose
 from reference import FLAT
 
@@ -19,7 +22,7 @@ def differences(function, point, direction):
     return float((f[2] - f[0]) / (2 * h)), float((f[2] - 2 * f[1] + f[0]) / h**2)
 
 
-def compare(ours, exact, points, outer):
+def compare(name, ours, exact, points, outer):
     points = np.array(points, float)
     directions = np.random.default_rng(0).uniform(0.2, 1, points.shape) * np.where(points == 0, 0.1, points)
 
@@ -36,7 +39,7 @@ def compare(ours, exact, points, outer):
         curvature, first = jax.grad(slope, has_aux=True)(point)
         return first, curvature @ direction
 
-    expected = [differences(exact, point, direction) for point, direction in zip(points, directions, strict=True)]
+    expected = stored.solved(f"derivatives_{name}", map(partial(differences, exact), points, directions))
     assert_allclose(np.transpose(jax.jit(jax.vmap(both))(points, directions)), expected, rtol=1e-6)
 
 
@@ -56,7 +59,7 @@ def test_listed_spectrum_in_every_phase(outer):
     # Each phase with and without a ridge, a tie of all sizes, a depth of 0, and an eigenvalue of 0.
     cases = [(p, n, 1.5, r, 0.2) for p, n in ((50, 150), (50, 30), (200, 150)) for r in (0, 0.03)]
     cases += [(100, 100, 1, 0.01, 0.2), (50, 150, 0, 0, 0.2), (50, 150, 1, 0.03, 0)]
-    compare(ours, exact, [(p, 100, n, m, 2, r, 0.25, 3, s, 1.5, 0.7) for p, n, m, r, s in cases], outer)
+    compare("listed", ours, exact, [(p, 100, n, m, 2, r, 0.25, 3, s, 1.5, 0.7) for p, n, m, r, s in cases], outer)
 
 
 @pytest.mark.slow
@@ -67,7 +70,7 @@ def test_power_law():
     def exact(p, decay, scale, ridge):
         return reference.fixed(p, 100, ("power", decay, scale), (), ridge, 0.25)["gibbs_error"]
 
-    compare(ours, exact, [(20, 1, 2, 0.1), (90, 2.3, 1, 0), (300, 0.7, 1, 0)], "forward")
+    compare("power_law", ours, exact, [(20, 1, 2, 0.1), (90, 2.3, 1, 0), (300, 0.7, 1, 0)], "forward")
 
 
 @pytest.mark.slow
@@ -81,7 +84,13 @@ def test_learned_features():
             "gibbs_error"
         ]
 
-    compare(ours, exact, [(50, 60, 1, 0, 0.25, 4), (90, 60, 2, 0.1, 0.25, 3), (150, 80, 1, 0, 0.25, 3)], "forward")
+    compare(
+        "learned",
+        ours,
+        exact,
+        [(50, 60, 1, 0, 0.25, 4), (90, 60, 2, 0.1, 0.25, 3), (150, 80, 1, 0, 0.25, 3)],
+        "forward",
+    )
 
 
 def test_second_derivatives_through_a_table():
@@ -91,7 +100,9 @@ def test_second_derivatives_through_a_table():
     def exact(p, ridge):
         return reference.fixed(p, 100, ("list", j**-1.5, [1] * 20), (), ridge, 0.25, 1, list(j**-0.5))["excess_error"]
 
-    compare(lambda p, r: jlc.predict(task, jlc.Linear(r), p).excess_error, exact, [(3, 0.1), (200, 0)], "forward")
+    compare(
+        "table", lambda p, r: jlc.predict(task, jlc.Linear(r), p).excess_error, exact, [(3, 0.1), (200, 0)], "forward"
+    )
 
 
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])

@@ -4,6 +4,7 @@ import jax
 import mpmath as mp
 import numpy as np
 import pytest
+import stored
 from numpy.testing import assert_allclose
 
 import jlc
@@ -27,7 +28,8 @@ def exact(decay, target, kappa, ridge, noise):
 @pytest.mark.parametrize(("decay", "target"), [(1.05, 1.05), (1.5, 2), (3, 1.2), (6, 14)])
 def test_the_whole_tail_counts(decay, target):
     kappas, ridges = np.array([0.3, 300.0**-decay, 2e4**-decay]), np.array([0, 1e-3, 0])
-    sizes, errors = np.transpose([exact(decay, target, *case, 0.01) for case in zip(kappas, ridges, strict=True)])
+    cases = (exact(decay, target, *case, 0.01) for case in zip(kappas, ridges, strict=True))
+    sizes, errors = np.transpose(stored.solved(f"tail_{decay}_{target}", cases))
     result = jlc.predict(jlc.Task.from_power_law(decay, target, 0.01), jlc.Linear(ridges), sizes)
     assert_allclose(result.kappa[:, 0], kappas, rtol=1e-9)
     assert_allclose(result.excess_error, errors, rtol=1e-9)
@@ -69,7 +71,7 @@ def test_exponents_broadcast_and_have_derivatives():
 
     p, h = exact(1.5, 2, 0.01, 0, 0.01)[0], 1e-5
     around = np.array([[1.5 + h, 2], [1.5 - h, 2], [1.5, 2 + h], [1.5, 2 - h]])
-    expected = np.array([along(*exponents) for exponents in around])
+    expected = np.array(stored.solved("tail_exponents", map(along, *around.T)))
     assert_allclose(error(*around.T), expected, rtol=1e-9)
     assert_allclose(jax.grad(error, (0, 1))(1.5, 2.0), (expected[::2] - expected[1::2]) / (2 * h), rtol=1e-6)
 

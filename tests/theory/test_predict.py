@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import reference
+import stored
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import FLAT
 
@@ -41,7 +42,10 @@ def listed():
 @pytest.fixture(scope="module")
 def expected():
     data, half = ("list", VALUES, COUNTS), ("list", [2, 0], [1, 1])
-    return [reference.fixed(p, 100, data, [(a, half, m), (b, FLAT, 1)], r, 0.25, 3, TEACHER) for p, a, b, m, r in CASES]
+    exact = (
+        reference.fixed(p, 100, data, [(a, half, m), (b, FLAT, 1)], r, 0.25, 3, TEACHER) for p, a, b, m, r in CASES
+    )
+    return stored.solved("listed", exact)
 
 
 def test_listed_spectra(expected):
@@ -78,8 +82,8 @@ def test_power_laws():
     ]
     decay, dim, p, ridge = np.array(cases).T
     result = jlc.predict(jlc.Task(dim, jlc.PowerLaw(decay, 2), None, 0.25), jlc.RandomFeatures([400], ridge), p)
-    expected = [reference.fixed(p, n, ("power", a, 2), [(400, FLAT, 1)], r, 0.25) for a, n, p, r in cases]
-    check(result, expected, FIELDS)
+    exact = (reference.fixed(p, n, ("power", a, 2), [(400, FLAT, 1)], r, 0.25) for a, n, p, r in cases)
+    check(result, stored.solved("power_laws", exact), FIELDS)
 
 
 @pytest.mark.parametrize(
@@ -137,5 +141,6 @@ def test_learned_features_take_the_most_probable_of_three_roots():
     result = jax.vmap(solve)(weak)
     assert_allclose(result.prior_scale, [most_probable(w) for w in weak], rtol=1e-3)
     assert result.prior_scale[-1] > 10 * result.prior_scale[0]
-    exact = reference.learned(p, 100, ("list", values, [1, 1]), [(n, FLAT, 1)], 35, ridge, teacher=[1, 28])
-    check(jax.tree.map(lambda leaf: leaf[-1:], result), [exact], (*FIELDS, "prior_scale"))
+    data = ("list", values, [1, 1])
+    exact = (reference.learned(p, 100, data, [(n, FLAT, 1)], 35, ridge, teacher=[1, w]) for w in weak[-1:])
+    check(jax.tree.map(lambda leaf: leaf[-1:], result), stored.solved("three_roots", exact), (*FIELDS, "prior_scale"))
