@@ -63,8 +63,12 @@ def _polynomial(rows: Array, cell: Array, offset: Array) -> Array:
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    """Padded, and on a 64-byte boundary, where XLA on a CPU reads an array without copying it."""
     count = sum(part.shape[1] for part in parts)
-    return np.concatenate([*parts, np.zeros((len(parts[0]), padded_size(count, 512) - count, _ORDER))], axis=1)
+    spare = np.zeros(len(parts[0]) * padded_size(count, 512) * _ORDER + 8)
+    joined = spare[-spare.ctypes.data % 64 // 8 :][: spare.size - 8].reshape(len(parts[0]), -1, _ORDER)
+    np.concatenate(parts, axis=1, out=joined[:, :count])
+    return joined
 
 
 @pytree

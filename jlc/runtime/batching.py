@@ -20,6 +20,8 @@ from jlc.numerics.records import Unplaced, core_ndims, pytree, static
 from jlc.runtime.compiling import compiled, is_eager, run
 
 CPU_BATCH = 256
+_MOST_PACKED = 4096
+_KINDS = {float: "f", np.float64: "f", np.dtype(float): "f", np.int32: "i", np.dtype(np.int32): "i"}
 Shape = tuple[int, ...]
 
 
@@ -56,12 +58,13 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
     level = batching.first_level if size == batching.least else 2
     rows = _rows([(leaf, ndim) for leaf, ndim in zip(leaves, ndims, strict=True) if ndim is not None], shape, size)
     shared = [leaf for i, leaf in enumerate(leaves) if ndims[i] is None and i not in loose]
-    others, results = {index: leaves[index] for index in loose}, []
-    for start in range(0, rows.shape[1], size):
-        with np.errstate(over="ignore"):
+    # A new view, since JAX remembers how it converted a NumPy array, even after the precision has changed.
+    others, results = {i: leaves[i].view() if type(leaves[i]) is np.ndarray else leaves[i] for i in loose}, []
+    call = compiled(_packed, others, kernel=kernel, layout=layout, size=size, optimization_level=level)
+    with np.errstate(over="ignore"):
+        for start in range(0, rows.shape[1], size):
             vector = np.concatenate([rows[:, start : start + size], *shared], axis=None, dtype=precision().dtype)
-        call = compiled(_packed, others, kernel=kernel, layout=layout, size=size, optimization_level=level)
-        results.append(call(vector, others))
+            results.append(call(vector, others))
     return results[0].layout.unpack(np.concatenate([np.asarray(part.rows) for part in results], 1)[:, :count], shape)
 
 
@@ -125,11 +128,14 @@ def _signature(leaf: Any) -> tuple[Shape, Any]:
 
 @lru_cache(maxsize=256)
 def _plan(structure: Any, signatures: tuple[tuple[Shape, Any], ...]) -> tuple[_Layout, Shape, list[int]]:
-    """The vector's layout, the shape of the points, and the shared leaves that a float cannot carry."""
+    """The vector's layout, the shape of the points, and the shared leaves that travel beside the vector.
+
+    Those are the ones that a float cannot carry, and the tables, which would take longer to copy in and out.
+    """
     shape, cores = _shapes([own for own, _ in signatures], structure)
     kinds = [
-        "f" if ndim is not None or kind in (float, np.float64) else "i" if kind == np.int32 else ""
-        for (_, kind), ndim in zip(signatures, _core_ndims(structure), strict=True)
+        "f" if ndim is not None else _KINDS.get(kind, "") if math.prod(own) <= _MOST_PACKED else ""
+        for (own, kind), ndim in zip(signatures, _core_ndims(structure), strict=True)
     ]
     leaves = tuple((core if kind else (0,), kind) for core, kind in zip(cores, kinds, strict=True))
     return _Layout(leaves, structure), shape, [index for index, kind in enumerate(kinds) if not kind]

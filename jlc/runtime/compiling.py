@@ -95,12 +95,17 @@ def _jit(function: Callable[..., Any], static: _Static, level: int | None, _: Ha
 
 
 def _options(level: int) -> dict[str, Any]:
+    # A level that the user has given XLA stands.
+    chosen = {} if _LEVEL in os.environ.get("XLA_FLAGS", "") else {_LEVEL: level}
+    return cpu_options(xla_cpu_parallel_codegen_split_count=4, xla_cpu_use_fusion_emitters=False, **chosen)
+
+
+def cpu_options(**options: Any) -> dict[str, Any]:
+    """Those of the options that apply here, and the widest vectors: with AVX-512, XLA would use half of each."""
     if jax.default_backend() != "cpu":
         return {}
-    options = {"xla_cpu_parallel_codegen_split_count": 4, "xla_cpu_use_fusion_emitters": False}
-    options = {name: value for name, value in options.items() if _is_known(name, value)}
-    # A level that the user has given XLA stands.
-    return options | ({} if _LEVEL in os.environ.get("XLA_FLAGS", "") else {_LEVEL: level})
+    options |= {"xla_cpu_prefer_vector_width": 512}
+    return {name: value for name, value in options.items() if name == _LEVEL or _is_known(name, value)}
 
 
 @cache

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jlc.runtime.compiling import cpu_options
 from jlc.runtime.programs import Program
 from jlc.sweeps import sizing
 from jlc.sweeps.grid import Grid
@@ -91,7 +92,8 @@ def _loop(mesh: Mesh, sizes: sizing.Sizes, _: Hashable) -> Callable[[Program, li
         return jax.lax.fori_loop(np.int32(0), (cursor[0] + stride - 1) // stride, turn, empty)
 
     by_device = PartitionSpec(None, "devices")
-    return jax.jit(jax.shard_map(on_device, mesh=mesh, in_specs=PartitionSpec(), out_specs=by_device, check_vma=False))
+    sharded = jax.shard_map(on_device, mesh=mesh, in_specs=PartitionSpec(), out_specs=by_device, check_vma=False)
+    return jax.jit(sharded, compiler_options=cpu_options())
 
 
 def _coordinates(axes: list[Array], cursor: Array, offsets: Array) -> list[Array]:
