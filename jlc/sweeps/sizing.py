@@ -17,7 +17,7 @@ _CPU_ENTRIES = 1 << 17
 """In the largest array of a batch, to stay in the cache."""
 _CPU_VECTORISED_ENTRIES = 2048
 """Larger points fill a CPU's vector units alone, and batched factorisations of them can deadlock."""
-_CPU_CALL_BATCHES = 256
+_CPU_CALL_BATCHES = 1024
 _CPU_CALL_BYTES = 1 << 21
 _ACCELERATOR_BATCH = 1 << 21
 _ACCELERATOR_ARRAYS = 64
