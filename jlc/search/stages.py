@@ -5,6 +5,7 @@ values alone, and one for the descents.
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -16,12 +17,13 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import precision
-from jlc.numerics.vmapping import any_in_batch
+from jlc.numerics.vmapping import any_in_batch, batched_like
 from jlc.search.descent import descend
 from jlc.search.landscape import Landscape
 from jlc.search.starts import STARTS, choose_starts, seed_count, seeds_of
 from jlc.search.variables import SIZES
 
+_BLOCK = 16
 _MOST_NEIGHBOURS = 750
 _MOST_MOVES = 50
 
@@ -61,20 +63,20 @@ def search(landscape: Landscape, integer: bool) -> tuple[Array, Array, Array]:
     stages = list(dict.fromkeys(stage for stage, _ in schedule))
     kinds, masks = jnp.array([stages.index(stage) for stage, _ in schedule]), jnp.array([m for _, m in schedule])
     descends, repeats = jnp.array([[stage.descends, stage.repeats] for stage in stages]).T
-    count = max(seed_count(size), len(_offsets(landscape)) * integer)
+    most_blocks = math.ceil(max(seed_count(size), len(_offsets(landscape)) * integer) / _BLOCK)
     # A descent stops just short of a plateau's edge, so the first ones keep a little budget for the last step.
     reserving = replace(landscape, budget=landscape.budget * (1 - 2048 * precision().eps))
 
-    def propose(stage: _Stage, state: _State, mask: Array) -> Array:
+    def propose(stage: _Stage, state: _State, mask: Array) -> tuple[Array, int]:
         values = stage.propose(reserving if stage is _EXPLORE else landscape, state, mask)
-        return jnp.concatenate([values, jnp.broadcast_to(values[0], (count - len(values), size))])
+        filler = jnp.broadcast_to(values[0], (most_blocks * _BLOCK - len(values), size))
+        return jnp.concatenate([values, filler]), math.ceil(len(values) / _BLOCK)
 
     def take_turn(loop: tuple[Array, Array, _State]) -> tuple[Array, Array, _State]:
         turn, moves, before = loop
         kind, mask = kinds[turn], masks[turn]
-        values = jax.lax.switch(kind, [partial(propose, stage) for stage in stages], before, mask)
-        metrics, statuses = jax.vmap(landscape.evaluate)(values)
-        candidates = _Candidates(values, metrics, statuses, jax.vmap(landscape.judge)(values, metrics))
+        proposed = jax.lax.switch(kind, [partial(propose, stage) for stage in stages], before, mask)
+        candidates = _evaluate(landscape, *proposed)
         state = jax.lax.switch(kind, [partial(stage.choose, landscape) for stage in stages], before, mask, candidates)
         own = replace(landscape, budget=jnp.where(turn == 0, reserving.budget, landscape.budget))
         state = jax.lax.cond(descends[kind], partial(_descend_all, own), lambda state: state, state)
@@ -84,6 +86,21 @@ def search(landscape: Landscape, integer: bool) -> tuple[Array, Array, Array]:
     points, zero = jnp.zeros((STARTS * (1 + integer), size)), jnp.zeros((), jnp.int32)
     first = _State(points[0], jnp.zeros(()), zero, points, points[:, 0], jnp.zeros(size, bool))
     return jax.lax.while_loop(lambda loop: loop[0] < len(schedule), take_turn, (zero, zero, first))[2][:3]
+
+
+def _evaluate(landscape: Landscape, values: Array, blocks: Array) -> _Candidates:
+    """Only the first `blocks` of the values are solved. The rest repeat the first value."""
+
+    def solve_block(index: Array, results: tuple[Array, Array]) -> tuple[Array, Array]:
+        block = jax.vmap(landscape.evaluate)(jax.lax.dynamic_slice_in_dim(values, index * _BLOCK, _BLOCK))
+        return jax.tree.map(
+            partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * _BLOCK, axis=0), results, block
+        )
+
+    nothing = batched_like(jnp.zeros(len(values)), landscape)
+    results = jax.lax.fori_loop(0, blocks, solve_block, (nothing, nothing.astype(jnp.int32)))
+    metrics, statuses = (jnp.where(np.arange(len(values)) < blocks * _BLOCK, own, own[0]) for own in results)
+    return _Candidates(values, metrics, statuses, jax.vmap(landscape.judge)(values, metrics))
 
 
 def _schedule(landscape: Landscape, integer: bool) -> list[tuple[_Stage, np.ndarray]]:
