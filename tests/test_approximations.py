@@ -58,6 +58,7 @@ def test_second_order_gap_is_paper_a_equation_35():
     assert_allclose(learned.excess_error, 1 - alpha + 0.25 * alpha / (1 - alpha), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_series_and_its_slope_on_both_sides_of_the_pole():
     def error(width):
         return large_width(NOISY, jlc.RandomFeatures([width]), [50, 100, 200]).excess_error

@@ -113,6 +113,13 @@ def _column(table: Table, index: int, missing: list[str], notes: list[str], as_t
     return column
 
 
+def may_code_classes(target: np.ndarray) -> bool:
+    """Whether it holds a few whole numbers, or most of a run of them from 0 or 1. Two classes need no decoding."""
+    levels = np.unique(target)
+    is_run = levels[0] in (0, 1) and np.ptp(levels) < 1.25 * len(levels)
+    return 2 < len(levels) <= len(target) / 2 and (len(levels) <= 20 or is_run) and not (levels % 1).any()
+
+
 def _targets(
     table: Table, chosen: list[int], missing: list[str], classes: bool, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -134,8 +141,7 @@ def _targets(
         if not is_label:
             parts.append(values[:, None])
             notes += suspect_code(name, values)
-            is_run = levels[0] in (0, 1) and np.ptp(levels) < 1.25 * len(levels) <= 0.625 * len(values)
-            if len(chosen) == 1 and len(levels) > 2 and (len(levels) <= 20 or is_run) and (values % 1 == 0).all():
+            if len(chosen) == 1 and may_code_classes(values):
                 notes.append(f"The target {name!r} is taken as a number. If it codes classes, add --classes.")
             continue
         if len(levels) > min(MOST_CLASSES, len(codes) // 2):

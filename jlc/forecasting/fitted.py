@@ -6,6 +6,7 @@ import numpy as np
 
 from jlc.estimation.population import components_of, modes_of
 from jlc.estimation.rows import Rows, is_one_hot
+from jlc.files.datasets import may_code_classes
 from jlc.problem.tasks import Task
 
 _ROWS_FOR_A_CLASS = 10
@@ -61,13 +62,11 @@ class Fitted:
 
 def notes_on_codes(y: np.ndarray) -> list[str]:
     """For a numeric target that may hold class codes."""
-    values = np.unique(y)
-    is_run = values[0] in (0, 1) and np.ptp(values) < 1.25 * len(values) and 2 * len(values) <= len(y)
-    if y.shape[1] > 1 or (values % 1).any() or len(values) <= 2 or not (is_run or len(values) <= min(20, len(y) / 2)):
+    if y.shape[1] > 1 or not may_code_classes(y):
         return []
     return [
-        f"The target holds {len(values)} whole numbers, and is taken as a number. If they code classes, pass "
-        "classes=True to Pilot, or pass them as text."
+        f"The target holds {len(np.unique(y))} whole numbers, and is taken as a number. If they code classes, "
+        "pass classes=True to Pilot, or pass them as text."
     ]
 
 

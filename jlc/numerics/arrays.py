@@ -29,11 +29,12 @@ def on_host(tree: Any) -> Any:
     how it converted a NumPy array, even after the precision has changed.
     """
     return jax.tree.map(
-        lambda leaf: leaf if isinstance(leaf, Tracer) or _is_key(leaf) else np.asarray(leaf).view(), tree
+        lambda leaf: leaf if isinstance(leaf, Tracer) or is_key(leaf) else np.asarray(leaf).view(), tree
     )
 
 
-def _is_key(leaf: Any) -> bool:
+def is_key(leaf: Any) -> bool:
+    """Whether it is an array of typed random keys."""
     return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 

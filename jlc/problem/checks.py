@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlc.numerics.arrays import Numbers, is_concrete
+from jlc.numerics.arrays import Numbers, is_concrete, is_key
 from jlc.numerics.records import Record
 
 
@@ -111,9 +111,8 @@ def instance(name: str, value: Any, kind: type, example: str) -> None:
 
 def random_key(key: Any) -> Any:
     """One JAX key, of the typed kind."""
-    dtype = getattr(key, "dtype", None)
-    if dtype == np.uint32 and key.shape == (2,):
+    if getattr(key, "dtype", None) == np.uint32 and key.shape == (2,):
         return jax.random.wrap_key_data(key)
-    if dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key) or key.shape:
+    if not is_key(key) or key.shape:
         raise TypeError(f"key must be one JAX key, such as jax.random.key(0), got {key!r:.80}")
     return key

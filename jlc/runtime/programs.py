@@ -18,6 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxpr_as_fun
 
+from jlc.numerics.arrays import is_key
+
 _WITH_RULES = ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
 _keys: weakref.WeakKeyDictionary[Jaxpr, Hashable] = weakref.WeakKeyDictionary()
 
@@ -134,5 +136,4 @@ def _rule(value: Any) -> Hashable:
 
 
 def _entries(value: Any) -> Hashable:
-    is_key = jnp.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
+    return np.asarray(jax.random.key_data(value) if is_key(value) else value).tobytes()

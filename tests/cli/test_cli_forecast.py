@@ -105,6 +105,7 @@ def test_flags_settle_how_the_table_is_read(run, tmp_path):
     assert (result["rows"], result["columns"]) == (37, 3)
 
 
+@pytest.mark.slow
 def test_a_projection_to_half_the_columns_loses_half_the_signal(run, table):
     result = json.loads(run(table, "--target", TARGET, "--width", 20, "--ridge", 1, "--standardize", "--json"))
     assert result["test_error"][-1] == pytest.approx(16 + 20, rel=0.06)

@@ -58,6 +58,7 @@ def test_intervals_hold_the_truth_without_being_wide():
     assert np.mean(held) >= 0.8
 
 
+@pytest.mark.slow
 def test_agrees_with_real_fits_on_digits(digits):
     X, _, y = digits
     ridges, sizes = X.var(0).sum() * np.array([[1], [0.03]]), [100, 300, 890]
@@ -111,6 +112,7 @@ def test_numbers_as_text_are_classes_with_a_warning():
         jlc.measure(KEY, X, (np.arange(60) % 20 / 4).astype(str), jlc.Linear(1), 20)
 
 
+@pytest.mark.slow
 def test_small_gaussian_tables_seldom_get_a_warning():
     tables = [np.random.default_rng(seed).normal(size=(40, 201)) for seed in range(12)]
     assert sum(warned(jlc.forecast(KEY, t[:, 1:], t[:, 0], jlc.Linear(1), 400)) for t in tables) <= 1

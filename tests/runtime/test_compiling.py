@@ -1,5 +1,10 @@
 """What compiles, and what stays compiled."""
 
+import json
+import os
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -89,3 +94,29 @@ def test_results_of_new_shapes_are_placed_without_compiling(answer, compilations
     result = answer(np.linspace(10, 20, 7)[:, None])
     assert isinstance(result, jax.Array) and result.shape == (7, 1)
     assert not compilations
+
+
+USUAL_LEVEL = """
+import json, jax, numpy as np, jlc
+jax.config.update("jax_enable_x64", True)
+
+def error(width, p):
+    task = jlc.Task(100, jlc.Empirical(np.ones(300)), noise_variance=0.25)
+    return jlc.predict(task, jlc.RandomFeatures([width]), p).excess_error
+
+sizes = np.array([20.0, 50, 60, 200])
+value, slope = jax.jit(jax.vmap(jax.value_and_grad(error), (None, 0)))(60.0, sizes)
+swept = jlc.sweep(error, {"width": [60.0], "p": sizes})["value"].values[0]
+print(json.dumps(np.array([error(60, sizes), value, swept, slope]).tolist()))
+"""
+
+
+@pytest.mark.slow
+def test_answers_under_the_compiler_settings_that_users_have():
+    """Eagerly, under a caller's `jit` and in a sweep, which all choose different ones."""
+    environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    *values, slope = np.array(json.loads(subprocess.check_output([sys.executable, "-c", USUAL_LEVEL], env=environment)))
+    p = np.array([20, 50])
+    narrow = (1 - p / 100) * 60 / (60 - p) + 0.25 * (p / (100 - p) + p / (60 - p))
+    assert_allclose(values, [[*narrow, np.inf, (200 * 0.4 + 60 * 0.25) / 140]] * 3, rtol=1e-12)
+    assert_allclose(slope[:2], -p * (1.25 - p / 100) / (60 - p) ** 2, rtol=1e-11)

@@ -19,6 +19,7 @@ def eq25(depth, p, prior, noise=0.0, dim=100):
     return p * root / (root - 1)
 
 
+@pytest.mark.slow
 def test_eq25_from_unequal_widths_at_depths_one_to_five():
     # One call: row k has k + 1 layers, and depth 0 in the rest.
     depths = np.tril(np.ones((5, 5)))
@@ -30,6 +31,7 @@ def test_eq25_from_unequal_widths_at_depths_one_to_five():
     assert_array_equal(best.at_bound["width"], depths - 1)
 
 
+@pytest.mark.slow
 def test_eq26_and_its_tie():
     p, prior = np.array([20, 50, 80, 50, 50, 75]), np.array([4, 4, 4, 0.5, 1.4, 8])
     model = jlc.RandomFeatures([150], prior_variance=prior)
@@ -50,6 +52,7 @@ def test_learned_features_end_on_a_bound_unless_there_is_a_ridge():
     assert_allclose(best.model.layers[0].width[2], 32, atol=1)
 
 
+@pytest.mark.slow
 def test_both_sides_of_the_pole_and_the_smaller_of_equal_models():
     model = jlc.RandomFeatures([300], prior_variance=4)
     over = {"width": (np.array([10, 51, 10]), 1e4)}

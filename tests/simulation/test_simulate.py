@@ -135,6 +135,7 @@ def test_qr_fits_have_their_one_sided_slope_at_ridge_0():
     assert_allclose(jax.jit(jax.grad(gibbs))(0.0), np.diff(expected)[0] / 2e-5, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_means_agree_with_finite_size_on_a_grid():
     task = jlc.Task(20, jlc.Isotropic(2), noise_variance=0.25)
     layer = jlc.Layer(np.array([[10], [32]]), jlc.Isotropic(0.5), np.array([0, 1, 2])[:, None, None])
@@ -221,6 +222,7 @@ def test_new_numbers_trials_and_lengths_do_not_compile(compilations):
     assert len(compilations) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tempered", [False, True])
 def test_one_learned_layer_has_the_bessel_ratio(tempered):
     task, widths, p = jlc.Task(30, teacher=1, noise_variance=0.25), np.array([1, 2, 17, 300, 10_000]), 20
@@ -252,6 +254,7 @@ def test_two_learned_layers_far_in_the_priors_tail():
     )
 
 
+@pytest.mark.slow
 def test_three_learned_layers_against_sampling_every_weight():
     task, ridge, prior, rng = jlc.Task(3, teacher=1, noise_variance=0.25), 0.2, 2, np.random.default_rng(0)
     features, labels, mixing, target = first_trial(task, jlc.Linear(), 4)

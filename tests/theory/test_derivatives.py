@@ -93,6 +93,7 @@ def test_learned_features():
     )
 
 
+@pytest.mark.slow
 def test_second_derivatives_through_a_table():
     j = np.arange(1.0, 21)
     task = jlc.Task(100, jlc.Empirical(j**-1.5), j**-0.5, 0.25)
@@ -105,6 +106,7 @@ def test_second_derivatives_through_a_table():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
 def test_at_a_tie_only_the_ridges_derivative_is_infinite(mode):
     def error(x):
