@@ -160,7 +160,8 @@ def _describe(task: "jlc.Task", model: "jlc.Model") -> str:
     if isinstance(task.spectrum, jlc.PowerLaw):
         data = f"Power law of decay {show(task.spectrum.decay)}"
     if isinstance(task.spectrum, jlc.Empirical):
-        data = f"{task.spectrum.values.size} eigenvalues ({np.count_nonzero(task.spectrum.values)} nonzero)"
+        count, rank = task.spectrum.values.size, np.count_nonzero(task.spectrum.values)
+        data = f"{count} eigenvalues" + f" ({rank} nonzero)" * bool(rank < count)
     if task.teacher is not None:
         data += ", fixed target"
     if task.test is not None:

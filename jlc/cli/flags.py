@@ -35,7 +35,8 @@ class Problem:
     column: Annotated[str | None, _flag("Task", "The column or array of that file to take.", metavar="NAME")] = None
     decay: Annotated[float | None, _flag("Task", "Eigenvalues (dim/j)^DECAY, instead of all 1.")] = None
     target_power: Annotated[
-        str | None, _flag("Task", "Each mode's share of E[y²]: j^-EXPONENT, or a list.", metavar="EXPONENT|FILE")
+        str | None,
+        _flag("Task", "Each mode's share of the target's variance: j^-EXPONENT, or a list.", metavar="EXPONENT|FILE"),
     ] = None
     teacher: Annotated[
         str | None,

@@ -8,6 +8,7 @@ import numpy as np
 
 from jlc.cli.forecast_outlook import Outlook
 from jlc.cli.reports import print_table
+from jlc.forecasting.checking import EXACT
 from jlc.forecasting.pilot import SamplesNeeded
 
 _FLAT = 0.05
@@ -50,7 +51,7 @@ def gain_in_words(outlook: Outlook) -> str:
 
 
 def _is_exact(outlook: Outlook) -> bool:
-    return outlook.check.left_out_error < 1e-8 * outlook.pilot.target_variance
+    return EXACT in outlook.check.notes
 
 
 def _setting(outlook: Outlook) -> str:
@@ -94,7 +95,7 @@ def _columns(outlook: Outlook) -> dict[str, list[str]]:
 def _conclusions(outlook: Outlook) -> list[str]:
     result, last, sentences = outlook.forecast, outlook.sizes.argmax(), []
     if _is_exact(outlook):
-        sentences.append("The columns give the target exactly. If one of them gives it away, leave it out with --drop.")
+        sentences.append(EXACT.removesuffix(".") + " with --drop.")
     if gain := gain_in_words(outlook):
         sentences.append(f"{gain}.")
         is_flat = np.asarray(result.gain)[last] < _FLAT
@@ -129,6 +130,8 @@ def _targets(outlook: Outlook) -> list[str]:
             f"--wanted-error is a mean squared error, and not {other}."
         )
         reach = _reach(goal, outlook.for_error, pilot.n_samples)
+        if pilot.class_shares is None:
+            reach += f" That is a squared error, or an RMSE of {_digits(outlook.wanted_error**0.5)}."
         paragraphs.append(trivial if outlook.wanted_error >= pilot.target_variance else reach)
     return paragraphs
 
@@ -153,7 +156,7 @@ def _assurance(outlook: Outlook, has_warning: bool) -> str:
     check = outlook.check
     if check.agrees is None:
         return check.notes[-1]
-    if has_warning:
+    if has_warning or _is_exact(outlook):
         return ""
     accuracy = "" if check.left_out_accuracy is None else f" (an accuracy of {check.left_out_accuracy:.1%})"
     return (

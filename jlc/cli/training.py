@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 import jlc
 
 NAMES = ("time", "steps", "learning_rate", "batch_size")
@@ -20,7 +22,10 @@ def build_training(time: Any, steps: Any, learning_rate: Any, batch_size: Any) -
 
 
 def check_bounded(task: "jlc.Task", model: "jlc.Model") -> None:
-    """Refuse steps on a power law, in the terms of the flags."""
+    """Refuse steps or an activation on a power law, in the terms of the flags."""
+    decay = task.spectrum.decay if isinstance(task.spectrum, jlc.PowerLaw) else None
+    if model._is_nonlinear() and isinstance(decay, np.ndarray) and decay >= 1:
+        raise ValueError("--activation needs a finite variance, which --decay lacks from 1 on: add --teacher 0")
     if not isinstance(model.training, jlc.SGD):
         return
     if isinstance(task.spectrum, jlc.PowerLaw):

@@ -37,7 +37,8 @@ def _units(rows: Rows, scales: np.ndarray) -> list[Trait]:
     return [
         Trait(
             f"the columns have different units, and {name} varies {scales[largest] / typical:,.2g} times as much as "
-            f"the median column{', which is lost in its rounding' * bool(is_lost)}: standardize them, or drop it",
+            f"the median column{', which is lost in its rounding' * bool(is_lost)}: "
+            "standardize them (--standardize, or standardize=True), or drop it",
             bool(is_lost),
         )
     ]

@@ -54,6 +54,8 @@ def checked_rows(X: Any, y: Any, classes: bool | None = None) -> Rows:
         raise ValueError("X and y must have no masked entries: drop those rows or fill them in")
     if np.ndim(X) != 2 or np.shape(X)[1] == 0:
         raise ValueError(f"X must have a row for each sample and at least one column, got shape {np.shape(X)}")
+    if isinstance(y, str):
+        raise TypeError(f"y must hold the targets, got the name {y!r:.60}: to name a column, use Pilot.from_table")
     if np.ndim(y) not in (1, 2) or len(y) != len(X) or 0 in np.shape(y)[1:]:
         raise ValueError(f"y must have an entry or a row for each of the {len(X)} rows of X, got shape {np.shape(y)}")
     if len(X) < 2:

@@ -13,6 +13,8 @@ from jlc.forecasting.fitted import Fitted
 from jlc.forecasting.measurement import measure_rows, model_at
 from jlc.problem.models import LearnedFeatures, Linear, Model, problem_shape
 
+EXACT = "The columns give the target exactly. If one of them gives it away, leave it out."
+
 
 class Check(NamedTuple):
     """What was measured inside the pilot, and whether the forecast agrees."""
@@ -54,7 +56,7 @@ def check(fitted: Fitted, model: Model, tune: bool) -> Check:
         )
     if left_out_excess > 1:
         gaps.append(f"At ridge {ridge:.2g} it gives {at_ridge:.3g} for a leave-one-out error of {losses.mean():.3g}.")
-    notes = _verdict(fitted, gaps)
+    notes = _verdict(fitted, gaps) + [EXACT] * bool(losses.mean() < 1e-8 * fitted.variance)
     if not compared.any():
         reason = (
             "measure cannot fit it" if np.isnan(measured).all() else "at those sizes it is too near a peak of error"

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, on_host, precision
+from jlc.numerics.arrays import Numbers, is_concrete, on_host, precision
 from jlc.numerics.records import broadcast, core_ndims, pytree, static
 from jlc.problem.checks import POSITIVE, numbers
 from jlc.problem.models import Model
@@ -154,6 +154,10 @@ def read_cost(
     reads_out_a_layer = cost == "training" and bool(model.layers) and not model._learns_layers
     if problem.task.spectrum._reach() is not None and not reads_out_a_layer:
         raise ValueError(f'cost="{cost}" is infinite for this model on an endless task: give the task a dim')
+    fixed = Variable("n_samples", None) not in variables and is_concrete(problem.n_samples)
+    sees_every_sample = cost != "parameters" and getattr(model.training, "batch_size", None) is None
+    if sees_every_sample and fixed and np.isinf(problem.n_samples).any():
+        raise ValueError(f'cost="{cost}" is infinite with n_samples=inf, unless the model has SGD with a batch_size')
     return Count(cost), budget
 
 

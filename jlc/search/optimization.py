@@ -24,7 +24,7 @@ from jlc.search.sensitivity import differentiable
 from jlc.search.stages import search
 from jlc.search.variables import SIZES, Variable, is_box, read_box, with_values
 from jlc.theory.nonlinear.equivalence import warn_if_untrusted
-from jlc.theory.status import Status
+from jlc.theory.status import Status, warn_if_float32_fails
 from jlc.theory.system import assemble
 from jlc.theory.validity import sanitise
 
@@ -125,6 +125,7 @@ def optimize(
     if system.chain is not None and is_concrete(found) and is_eager() and (found.status == Status.OK).all():
         best = with_values(grid.deepened(model, np.asarray(found.values)), variables, found.values) if grid else best
         warn_if_untrusted(assemble(task, best, found.n_samples))
+    warn_if_float32_fails(found.status)
     return Optimum(best, found.n_samples, found.value, at_bound, found.status)
 
 

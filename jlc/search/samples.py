@@ -24,9 +24,9 @@ from jlc.theory.capacities import all_capacities, threshold
 from jlc.theory.fits import metric_point
 from jlc.theory.nonlinear.equivalence import warn_if_untrusted
 from jlc.theory.prediction import check_metric
-from jlc.theory.status import Status
+from jlc.theory.status import Status, warn_if_float32_fails
 from jlc.theory.system import System, assemble_padded
-from jlc.theory.validity import sanitise
+from jlc.theory.validity import conclude, sanitise
 
 _PEAKS = 3
 _ZOOM_POINTS = 9
@@ -35,8 +35,9 @@ _ZOOM_POINTS = 9
 def samples_needed(task: Task, model: Model, target: Any, *, metric: str) -> Array:
     """The least sample count from which `metric` stays at or under `target`.
 
-    It is `inf` if there is none, and 0 if the curve never exceeds the target. A dip before a
-    double-descent peak does not count. Arguments broadcast, and the result is differentiable.
+    It is `inf` if there is none, 0 if the curve never exceeds the target, and NaN if the count is too
+    large for the precision. A dip before a double-descent peak does not count. Arguments broadcast,
+    and the result is differentiable.
 
     >>> round(samples_needed(Task(100, noise_variance=1), jlc.Linear(), 0.5, metric="excess_error").item())
     300
@@ -45,9 +46,10 @@ def samples_needed(task: Task, model: Model, target: Any, *, metric: str) -> Arr
     target = numbers("target", target, NON_NEGATIVE)
     problem_shape(task, model, target=target)
     question = _Question(assemble_padded(task, model, 1)[0], target)
-    needed = placed(over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric))
+    needed, status = over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric)
     warn_if_untrusted(replace(question.system, n_samples=needed))
-    return needed
+    warn_if_float32_fails(status)
+    return placed(needed)
 
 
 @pytree
@@ -77,7 +79,7 @@ def _distinct(capacities: Array) -> Array:
     return jnp.where(replaced, capacities.min() * np.sqrt(np.arange(capacities.size) + np.pi), capacities)
 
 
-def _last_crossing(question: _Question, metric: str) -> Array:
+def _last_crossing(question: _Question, metric: str) -> tuple[Array, Array]:
     (system, status), target = sanitise(question.system), question.target
     frozen, level = jax.lax.stop_gradient((system, target))
     curve = jnp.vectorize(partial(_curve, frozen, metric))
@@ -90,7 +92,7 @@ def _last_crossing(question: _Question, metric: str) -> Array:
         centre = jnp.where(centre < frozen.dim, centre, frozen.reach * precision().eps / 2)
     grid = (centre[..., None] * np.exp(np.concatenate([-offsets[::-1], [0], offsets]))).ravel()
     grid = grid if frozen.chain is None else jnp.sort(grid)
-    errors = curve(grid)
+    errors, (limit,) = jnp.split(curve(jnp.append(grid, jnp.inf)), [grid.size])
 
     # A peak between two points may exceed the target unseen, so the highest ones are climbed.
     index = jnp.arange(grid.size)
@@ -115,5 +117,7 @@ def _last_crossing(question: _Question, metric: str) -> Array:
     parameters = jax.tree.map(lambda a, b: jnp.where(regular, a, b), (system, target), (frozen, level))
     root = implicit(partial(_miss, metric), jnp.where(regular, crossing, grid[grid.size // 3]), parameters)
     needed = jnp.where(regular, root, jnp.where(never, jnp.inf, jnp.where(crossing > 0, threshold(system), 0)))
-    valid = (status == Status.OK) & NON_NEGATIVE.holds(level)
-    return mark(needed, valid & ~(jnp.isnan(errors) & (index >= last)).any(), jnp.nan)
+    beyond_the_grid = never & (limit < level * (1 - 8 * precision().eps))
+    status = jnp.where(NON_NEGATIVE.holds(level), status, Status.INVALID_INPUT)
+    status = conclude(status, ~beyond_the_grid & ~(jnp.isnan(errors) & (index >= last)).any())
+    return mark(needed, status == Status.OK, jnp.nan), status

@@ -19,7 +19,7 @@ from jlc.theory.equation import Equation
 from jlc.theory.fits import solve_point
 from jlc.theory.limits import with_steep_ridge
 from jlc.theory.nonlinear.equivalence import equivalence_ratio, warn_if_untrusted
-from jlc.theory.status import Phase, Status
+from jlc.theory.status import Phase, Status, warn_if_float32_fails
 from jlc.theory.system import System, assemble_padded
 from jlc.theory.training.errors import BATCHING, TrainingErrors, training_errors
 from jlc.theory.training.factors import equation_of
@@ -87,6 +87,7 @@ def predict(task: Task, model: Model, n_samples: Any) -> Prediction:
         fields, columns = vars(prediction), [0, *(place + 1 for place in places)]
         fields.update(kappa=fields["kappa"][..., columns], mu=fields["mu"][..., columns])
     warn_if_untrusted(system)
+    warn_if_float32_fails(vars(prediction)["status"])
     return prediction
 
 

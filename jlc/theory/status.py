@@ -1,6 +1,11 @@
 """What a result says of itself."""
 
 import enum
+import warnings
+
+import numpy as np
+
+from jlc.numerics.arrays import Numbers, is_concrete, precision
 
 
 class Status(enum.IntEnum):
@@ -23,3 +28,13 @@ class Phase(enum.IntEnum):
     OVERPARAMETERIZED = 0
     BOTTLENECKED = 1
     OVERDETERMINED = 2
+
+
+def warn_if_float32_fails(status: Numbers) -> None:
+    """JAX's default precision is seldom a choice, so tell the caller of a public function where it falls short."""
+    if precision().bits < 64 and is_concrete(status) and (np.asarray(status) == Status.NOT_CONVERGED).any():
+        warnings.warn(
+            "some results are NaN, since they are beyond float32: call jax.config.update('jax_enable_x64', True) first",
+            RuntimeWarning,
+            stacklevel=3,
+        )

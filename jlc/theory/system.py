@@ -21,6 +21,7 @@ from jlc.runtime.compiling import is_eager
 from jlc.theory.nonlinear.chain import Chain, chain_of
 
 _FEWEST_LAYERS = 4
+_TRAINED = WIDTH._replace(wording="positive for a model with a training")
 
 
 @pytree
@@ -114,7 +115,7 @@ def assemble_padded(task: Task, model: Model, n_samples: Any) -> tuple[System, l
 
 
 def _checked(task: Task, model: Model, n_samples: Any) -> tuple[Numbers, list[_Layer]]:
-    n_samples = numbers("n_samples", n_samples, SAMPLES if getattr(model, "training", None) is None else WIDTH)
+    n_samples = numbers("n_samples", n_samples, SAMPLES if getattr(model, "training", None) is None else _TRAINED)
     problem_shape(task, model, n_samples=n_samples)
     # Layers often share one spectrum, which is then compressed once.
     spectra = {id(layer.spectrum): layer.spectrum for layer in model.layers}

@@ -50,6 +50,7 @@ def test_report_and_plot_keep_names_as_text(run, table, tmp_path):
     printed = run(table, "--target", TARGET, "--wanted-error", 10, "--plot", tmp_path / "forecast.svg")
     assert f"predicting {TARGET} from 40 columns, with 3,000 rows" in printed
     assert "An error of 10 is out of reach" in printed
+    assert "or an RMSE of 3.162" in " ".join(printed.split())
     assert "agree with the forecast" in printed
     assert TARGET in (tmp_path / "forecast.svg").read_text()
 

@@ -37,6 +37,7 @@ def test_early_stopping_of_white_data_is_near_the_best_ridge(tmp_path):
         ("curve --time 1:9", "needs one number of --samples"),
         ("curve --time 5 --metric gibbs_error", "needs a posterior"),
         ("curve --steps 5 --learning-rate 1 --decay 1", "add --teacher 0"),
+        ("curve --width 9 --activation relu --decay 1", "add --teacher 0"),
         ("optimize --time 1:5 --over ridge=0:1 --samples 5 --metric test_error", "one finite number"),
         ("phase samples=1:9 steps=-1:9 --learning-rate 1 --plot a.png", "steps must be zero or positive"),
     ],

@@ -208,3 +208,10 @@ def test_a_data_frame_is_cleaned_as_a_file_is(pilot):
 def test_bad_targets_are_named(pilot, arguments, message):
     with pytest.raises(ValueError, match=message):
         pilot.samples_needed(**arguments)
+
+
+def test_a_target_among_the_columns_and_a_name_for_a_target():
+    X, y = regression(100)
+    assert "give the target exactly" in " ".join(jlc.Pilot(np.c_[X, y], y).forecast(200).notes)
+    with pytest.raises(TypeError, match=r"use Pilot\.from_table"):
+        jlc.Pilot(X, "price")

@@ -50,3 +50,9 @@ def test_samples_needed_counts_unstable_training_as_missing_the_target():
     """Descent on white data is stable once (dim^−½ + p^−½)² falls to 2/rate."""
     needed = jlc.samples_needed(Task(100), Linear(training=SGD(10, 30)), 5, metric="excess_error")
     assert_allclose(needed, ((2 / 30) ** 0.5 - 0.1) ** -2, rtol=1e-7)
+
+
+def test_full_batches_of_endless_samples_are_refused():
+    model, options = Linear(training=SGD(1, 1)), {"metric": "test_error", "cost": "training", "budget": 1e5}
+    with pytest.raises(ValueError, match="infinite with n_samples=inf, unless the model has SGD with a batch_size"):
+        jlc.optimize(Task(100), model, np.inf, over={"steps": (1, 1e6)}, **options)

@@ -33,3 +33,9 @@ def test_a_bottleneck_puts_a_floor_under_the_error():
 def test_derivatives():
     gradient = jax.jit(jax.vmap(jax.grad(needed, (0, 1))))(np.array([2.0, 2.0]), np.array([0.5, 0.0]))
     assert_allclose(gradient, [[200, 0], [-800, 0]], rtol=1e-9)
+
+
+def test_a_count_beyond_the_precision_is_not_called_endless(float32):
+    """The error is 100/(p − 100), so the second target is met at 10¹⁴ samples, and the third never."""
+    with pytest.warns(RuntimeWarning, match="jax_enable_x64"):
+        assert_allclose(needed(1.0, np.array([1e-4, 1e-12, 0])), [1_000_100, np.nan, np.inf], rtol=1e-5)

@@ -90,3 +90,9 @@ def test_refusals():
         jlc.simulate(jax.random.key(0), endless, jlc.Linear(), 5)
     with pytest.raises(ValueError, match="infinite for this model"):
         jlc.optimize(endless, jlc.Linear(), 5, over={"ridge": (0, 1)}, metric="test_error", cost="training", budget=9)
+
+
+def test_float32_says_when_it_falls_short(float32):
+    with pytest.warns(RuntimeWarning, match="jax_enable_x64"):
+        result = jlc.predict(jlc.Task.from_power_law(1.5, 2), jlc.Linear(), [1e3, 1e20])
+    assert result.status.tolist() == [jlc.Status.OK, jlc.Status.NOT_CONVERGED]

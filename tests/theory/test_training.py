@@ -191,3 +191,15 @@ def test_a_converged_model_keeps_its_leaves_and_its_pickles():
     assert len(jax.tree.leaves(model)) == 2
     del vars(model)["training"]
     assert pickle.loads(pickle.dumps(model)).training is None
+
+
+@pytest.mark.slow
+def test_the_largest_rate_of_an_endless_task_in_float32(float32):
+    """Against the top eigenvalue of a real Hessian. Its 2,000 modes leave out little of it."""
+    random, values = np.random.default_rng(0), np.arange(1.0, 2001) ** -1.5
+    tops = []
+    for _ in range(30):
+        features = values[:, None] ** 0.5 * random.normal(size=(2000, 200)) / 200**0.5
+        tops.append(np.linalg.norm(features, 2) ** 2)
+    model = RandomFeatures([200], training=SGD(1, 1))
+    assert_allclose(jlc.max_learning_rate(Task.from_power_law(1.5, 2), model, np.inf), 2 / np.mean(tops), rtol=0.2)

@@ -36,16 +36,20 @@ class _Edge(NamedTuple):
         return jnp.exp(log_n) * self.factors.fill / self.factors.least_capacity
 
     def sums(self, log_n: Array, margin: Array) -> tuple[Array, Array, Array, Array]:
-        """The means of a = s/(c − s·share), a² and a³, and minus the first's derivative in log margin."""
+        """The means of a = s/(c − s·share), a·t and a·t², and minus the first's derivative in log margin.
+
+        t is a·share. Alone, a grows with the number of modes, and its cube would overflow in float32.
+        """
 
         def of(stack: Nodes, top: Array, share: Array, margin: Array) -> tuple[Array, Array, Array, Array]:
             below = jnp.where(stack.weights == 0, top[:, None], top[:, None] - stack.nodes)
             inverse = 1 / (margin[:, None] + below * share[:, None])
             a, (first, second), c = stack.nodes * inverse, at_origin(stack, tilted=False), margin + top * share
-            mean, square, cube, slope = weighted_sums(stack.weights, a, a * a, a * a * a, a * inverse)
+            t = a * share[:, None]
+            mean, square, cube, slope = weighted_sums(stack.weights, a, a * t, a * t * t, a * inverse)
             return (
                 mean + (first + share * second / c) / c,
-                square + second / c / c,
+                square + share * second / c / c,
                 cube,
                 margin * (slope + first / c / c),
             )
@@ -70,11 +74,11 @@ class _Edge(NamedTuple):
 
     def balance(self, log_n: Array, margin: Array) -> tuple[Array, Array]:
         """A function that rises through 0 where −z is least, and its slope in log n."""
-        (_, square, cube, _), share, depth = self.sums(log_n, margin), self.shares(log_n), self.factors.depth
-        rest = 1 / (1 + share * square)
+        (_, square, cube, _), depth = self.sums(log_n, margin), self.factors.depth
+        rest = 1 / (1 + square)
         # d log c / d log n, of each factor.
-        growth, load = share * square * rest, jnp.exp(log_n) * self.inverse_samples
-        bend, whole = growth * rest * (2 * (1 + share * cube / square) * rest - 1), (depth * growth).sum()
+        growth, load = square * rest, jnp.exp(log_n) * self.inverse_samples
+        bend, whole = rest * (2 * (growth + cube * rest) * rest - growth), (depth * growth).sum()
         # Their sum nears 1 in a linear model, where only the input's `rest` tells it from 1.
         excess = (depth * growth)[1:].sum() - rest[0]
         value = jnp.where(whole < 0.5, jnp.log(whole), jnp.log1p(jnp.maximum(excess, -0.75))) + jnp.log1p(load)
