@@ -2,11 +2,15 @@
 
 import gc
 import os
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
 # Tests spend their time compiling, not running. Subprocesses inherit these.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):
+    # A third quicker still. Later releases abort on this flag.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 # Each process would otherwise take most of a GPU's memory, and leave none for other workers and subprocesses.
