@@ -45,7 +45,7 @@ class Column(NamedTuple):
 
 def tidy(text: str) -> str:
     """Without differences that cannot be seen, or that depend on the keyboard."""
-    return " ".join(unicodedata.normalize("NFKC", text).replace("\u200b", "").split())
+    return " ".join(unicodedata.normalize("NFKC", text).replace("\u200b", "").replace("\0", "").split())
 
 
 def is_number(cell: str) -> bool:

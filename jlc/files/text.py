@@ -41,7 +41,9 @@ class Sheet(NamedTuple):
 
 
 def decode(content: bytes) -> str:
-    text = str(charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100).best())
+    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100)
+    # They are ranked as prose, in which − and € among digits look wrong. But other bytes are seldom valid UTF-8.
+    text = str(max(matches, key=lambda match: match.encoding == "utf_8" and not str(match).isascii()))
     text = text.replace("\ufeff", "").rstrip("\0\x1a")
     if len(re.findall(r"[\0-\x08\x0e-\x1a]", text[:10_000])) > 0.02 * len(text[:10_000]):
         raise Refusal("it is neither text nor an array, and not a table in a known format: save it as .csv or .npy")

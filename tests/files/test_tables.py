@@ -169,3 +169,15 @@ def test_a_large_text_file_is_refused_unread(tmp_path):
         file.truncate(101_000_000)
     with pytest.raises(ValueError, match="101 MB, past the limit of 100 MB"):
         read_dataset(tmp_path / "large.csv", ["y"])
+
+
+@pytest.mark.parametrize("symbol", ["\N{MINUS SIGN}", "€"])
+def test_utf8_is_read_as_such_however_many_symbols_it_has(read, symbol):
+    sizes = np.abs(FRAME["größe"]) + 1
+    data = read(pd.DataFrame({"size": sizes.map(f"{symbol}{{:.2f}}".format), "Price": FRAME["Price"]}))
+    np.testing.assert_allclose(data.X[:, 0], sizes if symbol == "€" else -sizes)
+
+
+def test_a_trailing_nul_does_not_make_another_category(read):
+    data = read(FRAME.assign(colour=["red\0", "blue", "red"] * 10))
+    np.testing.assert_array_equal(data.X[:3, 2:], [[0, 1], [1, 0], [0, 1]])
