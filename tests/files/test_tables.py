@@ -173,8 +173,8 @@ def test_a_large_text_file_is_refused_unread(tmp_path):
 
 @pytest.mark.parametrize("symbol", ["\N{MINUS SIGN}", "€"])
 def test_utf8_is_read_as_such_however_many_symbols_it_has(read, symbol):
-    sizes = np.abs(FRAME["größe"]) + 1
-    data = read(pd.DataFrame({"size": sizes.map(f"{symbol}{{:.2f}}".format), "Price": FRAME["Price"]}))
+    sizes, others = 1 + np.arange(30) / 4, {"Price": np.arange(30) % 7, "site": ["north", "south"] * 15}
+    data = read(pd.DataFrame({"size": [f"{symbol}{size:.2f}" for size in sizes], **others}))
     np.testing.assert_allclose(data.X[:, 0], sizes if symbol == "€" else -sizes)
 
 
