@@ -22,6 +22,7 @@ _Static = tuple[tuple[str, Any], ...]
 MOST_PROGRAMS = 48
 """Each holds up to a thousand memory mappings, and at Linux's limit of 65,530 LLVM aborts the process."""
 _LEVEL = "xla_backend_optimization_level"
+_WIDEST_VECTORS = "xla_cpu_prefer_vector_width", 512
 
 with jax.core.eval_context():
     _UNTRANSFORMED = jax.extend.core.get_opaque_trace_state()
@@ -95,24 +96,22 @@ def _jit(function: Callable[..., Any], static: _Static, level: int | None, _: Ha
 
 
 def _options(level: int) -> dict[str, Any]:
+    options = cpu_options(xla_cpu_parallel_codegen_split_count=4, xla_cpu_use_fusion_emitters=False)
     # A level that the user has given XLA stands.
-    chosen = {} if _LEVEL in os.environ.get("XLA_FLAGS", "") else {_LEVEL: level}
-    return cpu_options(xla_cpu_parallel_codegen_split_count=4, xla_cpu_use_fusion_emitters=False, **chosen)
+    chosen = jax.default_backend() == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", "")
+    return options | ({_LEVEL: level} if chosen else {})
 
 
 def cpu_options(**options: Any) -> dict[str, Any]:
     """Those of the options that apply here, and the widest vectors: with AVX-512, XLA would use half of each."""
-    if jax.default_backend() != "cpu":
-        return {}
-    options |= {"xla_cpu_prefer_vector_width": 512}
-    return {name: value for name, value in options.items() if name == _LEVEL or _is_known(name, value)}
+    return dict(_known(*options.items(), _WIDEST_VECTORS)) if jax.default_backend() == "cpu" else {}
 
 
 @cache
-def _is_known(name: str, value: Any) -> bool:
+def _known(*options: tuple[str, Any]) -> _Static:
     """XLA's options come and go between releases, and it refuses one that it does not know."""
     try:
-        jax.jit(lambda x: x, compiler_options={name: value}).lower(np.float32(0)).compile()
+        jax.jit(lambda x: x, compiler_options=dict(options)).lower(np.float32(0)).compile()
     except jax.errors.JaxRuntimeError:
-        return False
-    return True
+        return tuple(option for option in options if len(options) > 1 and _known(option))
+    return options
