@@ -1,5 +1,6 @@
 """Curves of ReLU networks, from `predict` and from `simulate`."""
 
+import warnings
 from collections.abc import Iterator
 
 import jax
@@ -86,7 +87,10 @@ def run(dim: int = 10_000, points: int = 200) -> Iterator[Row]:
     warm, baseline = race(lambda: ours(3), scipy, rounds=3)
     case = f"Curve of {points} sizes, three ReLU layers, {dim:,} eigenvalues"
     yield Row(case, "nested `brentq`", warm, baseline, "s", cold, difference(result, scipy()))
-    yield Row("Its first call at depth 30", "depth 3", first_call(lambda: ours(30))[0], cold)
+    # So deep a network is past the theory's reach here, and only its compilation is of interest.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        deep, _ = first_call(lambda: ours(30))
+    yield Row("Its first call at depth 30", "depth 3", deep, cold)
 
     small = jlc.Task(200, noise_variance=NOISE)
     network = jlc.RandomFeatures([jlc.Layer(400, jlc.Isotropic(2), 3, "relu")], 0.1)
