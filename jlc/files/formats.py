@@ -146,7 +146,7 @@ def _matlab(file: IO[bytes]) -> Arrays:
         if not re.fullmatch(r"double|single|u?int\d+|logical|sparse", kind):
             raise Refusal(f"{name} is a MATLAB {kind}: save it as a matrix of numbers, or with writetable")
         limit_numbers(math.prod(shape), name)
-        array = scipy.io.loadmat(file, variable_names=[name])[name]
+        array = scipy.io.loadmat(file, variable_names=[name], spmatrix=False)[name]
         return np.squeeze(array.toarray() if kind == "sparse" else array)
 
     return {variable[0]: partial(load, *variable) for variable in scipy.io.whosmat(file)}
