@@ -31,9 +31,9 @@ class Named(str):
         return NAMED[self](x)
 
 
-def checked_activation(activation: Any) -> Activation:
+def checked_activation(activation: Any, name: str = "activation") -> Activation:
     """The activation as a pytree. A callable that is one already, such as an Equinox module, keeps its leaves."""
-    allowed = f"activation must be None, {', '.join(map(repr, NAMED))} or an elementwise JAX function"
+    allowed = f"{name} must be None, {', '.join(map(repr, NAMED))} or an elementwise JAX function"
     if isinstance(activation, str):
         if activation not in NAMED:
             raise ValueError(f"{allowed}, got {activation!r:.80}")

@@ -79,7 +79,6 @@ class Model(Record):
             return
         if self._learns_layers:
             raise ValueError("training covers fixed features only, got LearnedFeatures: use RandomFeatures")
-        self._require_linear("training", "leave out training for the converged fit")
 
     def _require_converged(self, what: str) -> None:
         """Refuse a training where only the converged fit is covered."""
@@ -153,8 +152,6 @@ def problem_shape(task: Task, model: Model, **others: Any) -> tuple[int, ...]:
     """The shape to which every number of a task and a model broadcasts, together with `others`."""
     instance("task", task, Task, "a Task")
     instance("model", model, Model, "a Linear, RandomFeatures or LearnedFeatures model")
-    if task.test is not None:
-        model._require_linear("a shift", "leave out the task's `test`")
     named = others | broadcasting(task) | broadcasting(model) | broadcasting(task.spectrum, " of the task")
     for owner, part in ("target", task.teacher), ("test", task.test):
         if isinstance(part, Record):
@@ -163,7 +160,5 @@ def problem_shape(task: Task, model: Model, **others: Any) -> tuple[int, ...]:
         named |= broadcasting(layer, f" of layer {number}") | broadcasting(layer.spectrum, f" of layer {number}")
     if model.training is not None:
         model._check_training()
-        if task.test is not None:
-            raise ValueError("training does not cover a Shift: leave out the task's test, or the model's training")
         named |= model.training._numbers()
     return common_shape(named)

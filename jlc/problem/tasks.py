@@ -7,6 +7,7 @@ import numpy as np
 from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
 from jlc.numerics.measures import Measure
 from jlc.numerics.records import Record, broadcast
+from jlc.problem.activations import Activation, checked_activation
 from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, Rule, count, instance, number_list, numbers
 from jlc.problem.covariance import diagonalise
 from jlc.problem.power_laws import PowerLawModes, PowerLawTarget
@@ -38,6 +39,7 @@ class Task(Record):
     teacher: Numbers | None  # pyright: ignore[reportGeneralTypeIssues]
     noise_variance: Numbers = broadcast()
     test: Shift | None = None
+    link: Activation | None = None
 
     def __init__(
         self,
@@ -53,6 +55,14 @@ class Task(Record):
         self.spectrum = spectrum
         self.noise_variance = numbers("noise_variance", noise_variance, NON_NEGATIVE)
         self.test = _checked_shift(test, spectrum, teacher)
+        self.link = None
+
+    def with_link(self, function: str | Activation) -> "Task":
+        """The task with a nonlinear teacher: y = function(w·x/√dim) + noise.
+
+        `function` is "relu", "tanh", "erf", "gelu" or a JAX function of one number. It labels test inputs too.
+        """
+        return Task._unchecked(**vars(self) | {"link": checked_activation(function, "link")})
 
     def compress(self) -> "Task":
         """An equivalent task of a few hundred nodes, to reuse in many calls. It cannot be simulated."""

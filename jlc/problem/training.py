@@ -3,21 +3,22 @@
 It starts at 0, and descends ½·mean(φ·v − y)² + ½·δ·‖v‖², with the weight decay δ = ridge/n_samples.
 """
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host, precision
+from jlc.numerics.arrays import Numbers
 from jlc.numerics.measures import Measure
-from jlc.numerics.nodes import Nodes
 from jlc.numerics.records import Record, broadcast, broadcasting
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, SAMPLES, Rule, numbers
-from jlc.problem.lists import compress_list
 from jlc.problem.power_laws import PowerLawModes
-from jlc.problem.spectra import Compressed, Empirical, Isotropic, PowerLaw, Spectrum
+from jlc.problem.sharp_top import with_sharp_top
+from jlc.problem.spectra import Compressed, Isotropic, PowerLaw, Spectrum
+
+if TYPE_CHECKING:
+    from optax import GradientTransformation
 
 RULES = {
     "time": NON_NEGATIVE,
@@ -28,7 +29,14 @@ RULES = {
 
 
 class Training(Record):
-    """What the methods of training share."""
+    """A method of training the readout."""
+
+    clock: ClassVar[str]
+    """The field that says how long it runs: "time" or "steps"."""
+
+    def optax(self, weight_decay: ArrayLike) -> "GradientTransformation | None":
+        """One step, as the simulator takes it, or `None` for a flow in continuous time."""
+        return None
 
     def _numbers(self) -> dict[str, Numbers]:
         """The fields that are set."""
@@ -49,6 +57,7 @@ class GradientFlow(Training):
     `time` is learning rate × steps, and `inf` gives the converged fit.
     """
 
+    clock: ClassVar[str] = "time"
     time: Numbers = broadcast()
 
     def __init__(self, time: Any) -> None:
@@ -61,6 +70,7 @@ class SGD(Training):
     No `batch_size` means all the samples in every step. With `n_samples=inf` every batch is fresh.
     """
 
+    clock: ClassVar[str] = "steps"
     steps: Numbers = broadcast()
     learning_rate: Numbers = broadcast()
     batch_size: Numbers | None = broadcast()
@@ -69,6 +79,12 @@ class SGD(Training):
         self.steps = numbers("steps", steps, RULES["steps"])
         self.learning_rate = numbers("learning_rate", learning_rate, RULES["learning_rate"])
         self.batch_size = None if batch_size is None else numbers("batch_size", batch_size, RULES["batch_size"])
+
+    def optax(self, weight_decay: ArrayLike) -> "GradientTransformation":
+        # Slow to import, and only simulation needs it.
+        import optax
+
+        return optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(self.learning_rate))
 
     def _measure(self, spectrum: Spectrum, teacher: Any = None) -> tuple[Measure, Numbers]:
         if isinstance(spectrum, PowerLaw):
@@ -79,43 +95,4 @@ class SGD(Training):
         if isinstance(spectrum, Compressed):
             raise ValueError("SGD needs the largest eigenvalues, which a compressed task has lost: pass the original")
         exact_at_top = isinstance(spectrum, Isotropic | PowerLawModes)
-        return spectrum._measure(teacher) if exact_at_top else _with_sharp_top(spectrum, teacher)
-
-
-def _with_sharp_top(spectrum: Spectrum, teacher: Any) -> tuple[Measure, Numbers]:
-    """Large steps probe a spectrum from just above its largest eigenvalue, which the usual cells would blur."""
-    values, weights = on_host(spectrum._list())
-    tilts = [] if teacher is None else [teacher**2]
-    if is_concrete(values, weights):
-        return _compress_odds(values, weights, tilts, float(precision().eps) ** 0.75)
-    # Values that have no derivatives are compressed from a shorter length on.
-    values = jnp.asarray(values) + 0 * weights
-    plain, rank = Empirical(values, weights)._measure(teacher)
-    if isinstance(plain, Nodes) and plain.nodes.size == values.size:
-        return plain, rank
-    # Derivatives lose the digits that the edge's gap has, so it is wider, and the top is a node of its own.
-    top = jnp.where(weights > 0, values, 0).argmax()
-    value, share = values[top], jnp.asarray(weights)[top] / (rank * weights.sum())
-    others = jnp.where(np.arange(values.size) == top, 0, weights)
-    rest, _ = _compress_odds(values, others, tilts, float(precision().eps) ** 0.3)
-    tilt = jnp.asarray(tilts[0])[top] if tilts else 1
-    return Nodes(
-        jnp.append(rest.nodes, value),
-        jnp.append(rest.weights * (1 - share), share),
-        jnp.append(rest.tilted * (1 - share), share * tilt),
-        None if rest.origin is None else rest.origin * (1 - share),
-    ), rank
-
-
-def _compress_odds(values: Numbers, weights: Numbers, tilts: list[Numbers], gap: float) -> tuple[Nodes, Numbers]:
-    """Compress s/(edge − s), for an edge `gap` above the top. Cells then shrink towards it as they do towards 0."""
-    xp = namespace(values, weights)
-    top = xp.where(weights == 0, 0, values).max()
-    edge = (top if xp is np else jax.lax.stop_gradient(top)) * (1 + gap)
-    values = xp.where(values > top, top, values)
-    odds, rows, origin, rank = compress_list(values / (edge - values), weights, tilts)
-    if origin is not None:
-        first, second = origin[np.array([0, -1])].T
-        origin = xp.stack([edge * (first - second), edge**2 * second], axis=1)
-    # Infinite nodes mark a list that was too wide.
-    return Nodes(xp.where(odds == np.inf, np.inf, edge * (odds / (1 + odds))), rows[0], rows[-1], origin), rank
+        return spectrum._measure(teacher) if exact_at_top else with_sharp_top(spectrum, teacher)

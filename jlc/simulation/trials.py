@@ -12,7 +12,7 @@ from jlc.numerics.arrays import namespace, on_host, precision
 from jlc.numerics.marks import mark
 from jlc.numerics.records import Record
 from jlc.problem.checks import count, random_key
-from jlc.problem.models import Model
+from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.simulation.averaging import average
 from jlc.simulation.planning import plan
@@ -66,6 +66,13 @@ def run_trials(
     key, trials = random_key(key), count("trials", trials)
     task, model = on_host((task, model))
     trained = getattr(model, "training", None) is not None
+    if getattr(task, "link", None) is not None:
+        raise ValueError("simulate does not cover a link")
+    if trained or getattr(task, "test", None) is not None:
+        problem_shape(task, model)
+        model._require_linear("simulated training or a shift", "leave them out")
+        if trained and task.test is not None:
+            raise ValueError("training does not cover a Shift: leave out the task's test, or the model's training")
     groups, positions = (plan_training if trained else plan)(task, model, n_samples)
     if not groups:
         return Simulation(*(jax.device_put(np.zeros(positions.shape, dtype)) for dtype in [float] * 8 + [np.int32]))

@@ -117,6 +117,14 @@ def assemble_padded(task: Task, model: Model, n_samples: Any) -> tuple[System, l
 def _checked(task: Task, model: Model, n_samples: Any) -> tuple[Numbers, list[_Layer]]:
     n_samples = numbers("n_samples", n_samples, SAMPLES if getattr(model, "training", None) is None else _TRAINED)
     problem_shape(task, model, n_samples=n_samples)
+    if task.link is not None:
+        raise ValueError("the theory does not cover a link: use simulate")
+    if task.test is not None:
+        model._require_linear("a shift", "leave out the task's `test`")
+    if model.training is not None:
+        model._require_linear("training", "leave out training for the converged fit")
+        if task.test is not None:
+            raise ValueError("training does not cover a Shift: leave out the task's test, or the model's training")
     # Layers often share one spectrum, which is then compressed once.
     spectra = {id(layer.spectrum): layer.spectrum for layer in model.layers}
     training = model.training

@@ -159,7 +159,9 @@ REFUSED = {
     "batch_size must be at least 1": lambda: SGD(1, 1, 0.5),
     "training must be GradientFlow": lambda: Linear(training=100),
     "got LearnedFeatures": lambda: jlc.LearnedFeatures([9], training=GradientFlow(1)),
-    "training does not cover nonlinear": lambda: RandomFeatures([Layer(9, activation="relu")], training=SGD(1, 1)),
+    "training does not cover nonlinear": lambda: predict(
+        TASK, RandomFeatures([Layer(9, activation="relu")], training=SGD(1, 1)), 5
+    ),
     "training does not cover a Shift": lambda: predict(Task(9, test=jlc.Shift(noise_variance=1)), FLOW, 5),
     "no stable learning rate on a PowerLaw": lambda: predict(Task(9, PowerLaw(0.5)), STEPS, 5),
     "a compressed task has lost": lambda: predict(DENSE.compress(), STEPS, 5),
