@@ -15,7 +15,9 @@ from jax.custom_batching import sequential_vmap
 from jlc.numerics.arrays import matmul
 
 
-def _unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+def unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` of matrices, which on a CPU takes a batch one matrix at a time."""
+
     @jax.custom_jvp
     def wrapped(*matrices: Array) -> Any:
         return jax.lax.platform_dependent(*matrices, cpu=sequential_vmap(function), default=function)
@@ -32,12 +34,12 @@ def _solve_lower(triangle: Array, right: Array) -> Array:
     return jax.lax.linalg.triangular_solve(triangle, right, left_side=True, lower=True)
 
 
-cholesky = _unbatched_on_cpu(_cholesky)
-solve_lower = _unbatched_on_cpu(_solve_lower)
-thin_qr = _unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.qr(matrix)))
-triangular_factor = _unbatched_on_cpu(lambda matrix: jnp.linalg.qr(matrix, mode="r"))
-thin_svd = _unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)))
-_inverse_cholesky = _unbatched_on_cpu(lambda matrix: _solve_lower(_cholesky(matrix), jnp.eye(len(matrix))))
+cholesky = unbatched_on_cpu(_cholesky)
+solve_lower = unbatched_on_cpu(_solve_lower)
+thin_qr = unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.qr(matrix)))
+triangular_factor = unbatched_on_cpu(lambda matrix: jnp.linalg.qr(matrix, mode="r"))
+thin_svd = unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)))
+_inverse_cholesky = unbatched_on_cpu(lambda matrix: _solve_lower(_cholesky(matrix), jnp.eye(len(matrix))))
 
 
 @jax.custom_jvp
