@@ -8,7 +8,7 @@ import typer
 
 import jlc
 from jlc.cli.flags import METRICS, Metric, Problem, number_range, with_problem
-from jlc.cli.reports import PICTURES, picture, show, warn_unsolved
+from jlc.cli.reports import PICTURES, picture, show
 from jlc.cli.training import NAMES as TRAINING
 from jlc.cli.training import check_metric
 from jlc.files.writing import check_destination, replacing, save_columns
@@ -34,7 +34,7 @@ def phase(
 
     from jlc.problem.checks import POSITIVE, WIDTH, numbers
     from jlc.sweeps.netcdf import check_netcdf
-    from jlc.theory.nonlinear.equivalence import warn_of_ratio
+    from jlc.theory.status import warn_of
 
     if output is None and plot is None:
         raise ValueError("the diagram needs somewhere to go: add --plot FILE.png, --output FILE.nc, or both")
@@ -63,9 +63,7 @@ def phase(
         return
     record = " ".join([problem.as_flags(*axes), *([] if samples is None else [f"--samples {show(samples)}"])]).strip()
     data.attrs["problem"] = record
-    warn_unsolved(data["status"])
-    if "equivalence_ratio" in data:
-        warn_of_ratio(data["equivalence_ratio"].values)
+    warn_of(data["status"].values, data["equivalence_ratio"].values if "equivalence_ratio" in data else None)
     print(_summary(data, metric))
     if output:
         _save(output, data)

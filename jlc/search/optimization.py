@@ -23,8 +23,8 @@ from jlc.search.objectives import Cost, Metric, Problem, read_cost, read_metric
 from jlc.search.sensitivity import differentiable
 from jlc.search.stages import search
 from jlc.search.variables import SIZES, Variable, is_box, read_box, with_values
-from jlc.theory.nonlinear.equivalence import warn_if_untrusted
-from jlc.theory.status import Status, warn_if_float32_fails
+from jlc.theory.nonlinear.equivalence import equivalence_ratio
+from jlc.theory.status import Status, warn_of
 from jlc.theory.system import assemble
 from jlc.theory.validity import sanitise
 
@@ -122,10 +122,11 @@ def optimize(
     at_bound = {name: placed(flags(name)) for name in over}
     # The deepest model has room for whichever depth is chosen.
     best = with_values(searched, variables, found.values)
+    ratio = None
     if system.chain is not None and is_concrete(found) and is_eager() and (found.status == Status.OK).all():
         best = with_values(grid.deepened(model, np.asarray(found.values)), variables, found.values) if grid else best
-        warn_if_untrusted(assemble(task, best, found.n_samples))
-    warn_if_float32_fails(found.status)
+        ratio = equivalence_ratio(assemble(task, best, found.n_samples))
+    warn_of(found.status, ratio)
     return Optimum(best, found.n_samples, found.value, at_bound, found.status)
 
 

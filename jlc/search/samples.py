@@ -22,9 +22,9 @@ from jlc.runtime.batching import Batching, over_points
 from jlc.search.stable_rates import instability
 from jlc.theory.capacities import all_capacities, threshold
 from jlc.theory.fits import metric_point
-from jlc.theory.nonlinear.equivalence import warn_if_untrusted
+from jlc.theory.nonlinear.equivalence import equivalence_ratio
 from jlc.theory.prediction import check_metric
-from jlc.theory.status import Status, warn_if_float32_fails
+from jlc.theory.status import Status, warn_of
 from jlc.theory.system import System, assemble_padded
 from jlc.theory.validity import conclude, sanitise
 
@@ -47,8 +47,8 @@ def samples_needed(task: Task, model: Model, target: Any, *, metric: str) -> Arr
     problem_shape(task, model, target=target)
     question = _Question(assemble_padded(task, model, 1)[0], target)
     needed, status = over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric)
-    warn_if_untrusted(replace(question.system, n_samples=needed))
-    warn_if_float32_fails(status)
+    at_answer = replace(question.system, n_samples=needed)
+    warn_of(status, None if at_answer.chain is None else equivalence_ratio(at_answer))
     return placed(needed)
 
 

@@ -16,7 +16,6 @@ from jlc.runtime.compiling import run
 from jlc.theory.equation import Equation, solve
 from jlc.theory.errors import terms
 from jlc.theory.limits import finish, infinite_variances, is_steep, with_steep_ridge, within_reach
-from jlc.theory.nonlinear.equivalence import warn_if_untrusted
 from jlc.theory.nonlinear.fit import fit_nonlinear
 from jlc.theory.system import System, assemble_padded
 from jlc.theory.validity import conclude, sanitise
@@ -58,7 +57,6 @@ def decompose(task: Task, model: Model, n_samples: Any) -> Decomposition:
         raise ValueError("decompose does not cover a test covariance or teacher: use predict, or leave out the shift")
     if system.chain is None:
         return over_points(_decompose_point, system)
-    warn_if_untrusted(system)
     return over_points(_decompose_nonlinear_point, system)
 
 

@@ -10,6 +10,7 @@ from jlc.theory.equation import Equation, Solution, solve
 from jlc.theory.errors import Errors, errors
 from jlc.theory.learned import solve_learned
 from jlc.theory.limits import finish, infinite_variances, is_steep, with_steep_ridge, within_reach
+from jlc.theory.nonlinear.equivalence import within_range
 from jlc.theory.nonlinear.fit import NonlinearFit, fit_nonlinear
 from jlc.theory.shift import shifted
 from jlc.theory.status import Status
@@ -45,7 +46,9 @@ def solve_point(system: System, status: Array) -> Fit:
     """For a converged fit of a sanitised system, which has this `status` so far."""
     if system.chain is not None:
         fit = fit_nonlinear(system)
-        return Fit(system, fit.solution, jnp.ones(()), fit.errors, conclude(status, fit.converged), fit)
+        return Fit(
+            system, fit.solution, jnp.ones(()), fit.errors, conclude(within_range(system, status), fit.converged), fit
+        )
     if system.learned:
         solution, scale, found = solve_learned(system)
     else:

@@ -18,8 +18,8 @@ from jlc.theory.capacities import total
 from jlc.theory.equation import Equation
 from jlc.theory.fits import solve_point
 from jlc.theory.limits import with_steep_ridge
-from jlc.theory.nonlinear.equivalence import equivalence_ratio, warn_if_untrusted
-from jlc.theory.status import Phase, Status, warn_if_float32_fails
+from jlc.theory.nonlinear.equivalence import equivalence_ratio
+from jlc.theory.status import Phase, Status, warn_of
 from jlc.theory.system import System, assemble_padded
 from jlc.theory.training.errors import BATCHING, TrainingErrors, training_errors
 from jlc.theory.training.factors import equation_of
@@ -86,15 +86,16 @@ def predict(task: Task, model: Model, n_samples: Any) -> Prediction:
     if not system.learned and places != list(range(system.widths.shape[-1])):
         fields, columns = vars(prediction), [0, *(place + 1 for place in places)]
         fields.update(kappa=fields["kappa"][..., columns], mu=fields["mu"][..., columns])
-    warn_if_untrusted(system)
-    warn_if_float32_fails(vars(prediction)["status"])
+    warn_of(vars(prediction)["status"], vars(prediction)["equivalence_ratio"])
     return prediction
 
 
 def _predict_trained(task: Task, model: Model, system: System) -> Prediction:
     flow = model.training
     if not (isinstance(flow, GradientFlow) and is_concrete(flow) and np.any(endless := np.isinf(flow.time))):
-        return over_points(_trained_point, system, BATCHING)
+        prediction = over_points(_trained_point, system, BATCHING)
+        warn_of(vars(prediction)["status"])
+        return prediction
     during = predict(task, model._trained(GradientFlow(np.where(endless, 0, flow.time))), system.n_samples)
     converged = predict(task, model._trained(None), system.n_samples)
     fields = {name: getattr(during, name) for name in (*TrainingErrors._fields, "phase")}

@@ -1,14 +1,13 @@
 """Whether Gaussian equivalence can be trusted: a network learns squares of its inputs once it has about d² samples."""
 
-import warnings
-
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host
+from jlc.numerics.arrays import Numbers, namespace, on_host
+from jlc.theory.status import GREATEST_RATIO, Status
 from jlc.theory.system import System
-
-TRUSTED_RATIO = 0.1
 
 
 def equivalence_ratio(system: System) -> Numbers:
@@ -27,19 +26,9 @@ def equivalence_ratio(system: System) -> Numbers:
     return size * xp.where(size > 0, inverse, 0) ** 2
 
 
-def warn_if_untrusted(system: System) -> None:
-    """Warn the caller of a public function, if the sizes and spectra are concrete."""
-    if system.chain is not None:
-        warn_of_ratio(equivalence_ratio(system))
-
-
-def warn_of_ratio(ratio: Numbers) -> None:
-    """Say what to do about a concrete ratio that is too high."""
-    if is_concrete(ratio) and (high := np.asarray(ratio)[np.asarray(ratio) > TRUSTED_RATIO]).size:
-        warnings.warn(
-            f"equivalence_ratio reaches {high.max():.3g}, above {TRUSTED_RATIO}: the inputs of a nonlinear layer span "
-            "too few directions for so many samples and units, so the prediction can be off by 20% or more. Check it "
-            "with simulate, or with measure on real rows",
-            RuntimeWarning,
-            stacklevel=4,
-        )
+def within_range(system: System, status: Array) -> Array:
+    """The status at one point, given that the theory fails at a high ratio."""
+    if system.chain is None:
+        return status
+    beyond = (status == Status.OK) & (equivalence_ratio(system) > GREATEST_RATIO)
+    return jnp.where(beyond, Status.OUT_OF_RANGE, status).astype(jnp.int32)
