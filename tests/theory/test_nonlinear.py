@@ -1,22 +1,22 @@
-"""Nonlinear layers. Stored values solve the same equations in mpmath, at 40 digits."""
-
-import json
-from pathlib import Path
+"""Nonlinear layers. Stored values come from tests/reference/nonlinear.py."""
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import stored
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
 
 import jlc
-from jlc import Empirical, Isotropic, Layer, PowerLaw, RandomFeatures, Task
+from jlc import Isotropic, Layer, PowerLaw, RandomFeatures, Task
 from jlc.cli.app import main
 from jlc.theory.nonlinear.gaussian import response
 
-STORED = json.loads((Path(__file__).parent / "fixtures" / "nonlinear.json").read_text())
+STORED = stored.load("nonlinear")
+# The reference gives every input the same norm, which is right to 1/dim. Only ratios of sizes matter otherwise.
+MAGNIFICATION = 1e12
 TASK = Task(100, noise_variance=0.1)
 SIZES = np.array([40, 80, 100, 130, 280, 300, 320, 2000])
 
@@ -25,28 +25,17 @@ def network(activation, width=300, scale=1, ridge=0, depth=1):
     return RandomFeatures([Layer(width, Isotropic(scale), depth, activation)], ridge)
 
 
-def stored(name):
-    case = STORED[name]
-
-    def spectrum(numbers):
-        return Isotropic(**numbers) if "scale" in numbers else Empirical(**numbers)
-
-    layers = [Layer(**layer | {"spectrum": spectrum(layer["spectrum"])}) for layer in case["layers"]]
-    task = Task(case["dim"], spectrum(case["spectrum"]), case.get("teacher"), case["noise_variance"])
-    return task, RandomFeatures(layers, case["ridge"], case["prior_variance"]), case["n_samples"]
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["pole with a tiny ridge", "mixed"])
 def test_stored_errors(name):
-    prediction = jlc.predict(*stored(name))
+    prediction = jlc.predict(*stored.problem(STORED[name], MAGNIFICATION))
     for field, value in STORED[name]["expected"].items():
         assert_allclose(getattr(prediction, field), value, rtol=1e-10, err_msg=field)
 
 
 @pytest.mark.slow
 def test_stored_parts_in_float32_with_the_depth_traced(float32):
-    parts = jax.jit(jlc.decompose)(*stored("two ReLUs"))
+    parts = jax.jit(jlc.decompose)(*stored.problem(STORED["two ReLUs"], MAGNIFICATION))
     for field, value in STORED["two ReLUs"]["parts"].items():
         assert_allclose(getattr(parts, field), value, rtol=1e-4, err_msg=field)
 

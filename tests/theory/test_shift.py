@@ -1,4 +1,4 @@
-"""A test distribution that differs from training's."""
+"""A test distribution that differs from training's. Stored values come from tests/reference/shift.py."""
 
 import equinox as eqx
 import jax
@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 
 import jlc
 
-CASES = stored.load("shift")
+CASES = list(stored.load("shift").values())
 
 
 @pytest.mark.parametrize("case", [CASES[0], *(pytest.param(case, marks=pytest.mark.slow) for case in CASES[1:])])

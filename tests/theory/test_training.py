@@ -1,4 +1,4 @@
-"""Errors during training, against a 40-digit solver, exact recursions and their own limits."""
+"""Errors during training, against tests/reference/training.py, exact recursions and their own limits."""
 
 import pickle
 
@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import stored
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jlc
 from jlc import SGD, Empirical, GradientFlow, Layer, Linear, PowerLaw, RandomFeatures, Status, Task, predict
 
+STORED = stored.load("training")
 THREE = Empirical([9, 1, 0.1], [10, 30, 60])
 TASK = Task(100, THREE, noise_variance=0.25)
 # Dense at its top, and long enough to be compressed. In these units a value is an eigenvalue of the Hessian.
@@ -22,6 +24,11 @@ DENSE = Task.from_kernel(VALUES, POWER, 0.1)
 def errors(training, width=150, ridge=0, n_samples=50):
     result = predict(TASK, RandomFeatures([width], ridge, training=training), n_samples)
     return np.array([result.excess_error, result.train_error])
+
+
+def stored_errors(name):
+    expected = STORED[name]["expected"]
+    return np.array([expected["excess_error"], expected["train_error"]])
 
 
 def test_long_times_give_the_converged_fit_in_every_phase():
@@ -50,13 +57,15 @@ def test_the_flow_starts_from_the_error_of_predicting_zero():
 def test_the_flow_on_power_laws_of_infinite_mean(float32):
     task, layer = Task(100, PowerLaw(2), noise_variance=0.25), Layer(400, PowerLaw(2))
     result = predict(task, RandomFeatures([layer], training=GradientFlow([0.01, 0])), 50)
-    assert_allclose([result.excess_error, result.train_error], [[13.37171927, np.inf], [7.215995187, np.inf]], 1e-4)
+    expected = np.c_[stored_errors("flow, infinite-mean power laws"), [np.inf, np.inf]]
+    assert_allclose([result.excess_error, result.train_error], expected, rtol=1e-4)
 
 
 @pytest.mark.slow
 def test_descent_near_the_edge_and_at_small_rates():
     found = errors(SGD([101, 12], [8.831, 8.602]), ridge=[0, 0.3])
-    assert_allclose(found, [[0.5036501974032, 0.3724982872438], [0.02679523737659, 0.2048544176576]], rtol=1e-10)
+    assert_allclose(found[:, 0], stored_errors("descent, odd step near the edge"), rtol=1e-10)
+    assert_allclose(found[:, 1], stored_errors("descent, even step near the edge"), rtol=1e-10)
     rates = np.array([1e-2, 1e-4])
     gaps = errors(SGD(30 / rates, rates)) - errors(GradientFlow([30, 30]))
     assert_allclose(gaps[:, 1], gaps[:, 0] / 100, rtol=1e-2)
@@ -65,10 +74,10 @@ def test_descent_near_the_edge_and_at_small_rates():
 @pytest.mark.slow
 def test_many_passes_and_their_limits():
     found = errors(SGD(1e7, 3.907, 10), 70, 0.2, 200)
-    assert_allclose(found, [0.2810456080999, 0.3657694368306], rtol=1e-10)
+    assert_allclose(found, stored_errors("many passes, with a ridge"), rtol=1e-10)
     assert_allclose(errors(SGD(3e8, 1e-7, 1), ridge=0.2), errors(GradientFlow(30), ridge=0.2), rtol=1e-6)
     one_pass = errors(SGD(3, 6.099, 8), 40, 0.2, [np.inf, 50])[:, 0]
-    assert_allclose(one_pass, [1.798022959404, 2.048022959404], rtol=1e-10)
+    assert_allclose(one_pass, stored_errors("one pass, three steps"), rtol=1e-10)
 
 
 @pytest.mark.slow

@@ -1,54 +1,14 @@
-"""The equations at 60 digits, written as in the theory and solved by bracketing. Shares no code with jlc.
-
-A spectrum is ("list", values, weights) or ("power", decay, scale). A layer is (size, spectrum, depth).
-"""
-
-import functools
+"""The converged fit above linear layers, fixed or learned."""
 
 import mpmath as mp
 
-mp.mp.dps = 60
-FLAT = ("list", [1], [1])
-hypergeometric = functools.cache(mp.hyp2f1)  # bisections revisit the same points
-
-
-def bracket(function, low, high):
-    """The zero of an increasing function."""
-    low, high = mp.mpf(low), mp.mpf(high)
-    while high - low > 0.25:
-        middle = (low + high) / 2
-        low, high = (low, middle) if function(middle) > 0 else (middle, high)
-    return mp.findroot(function, (low, high), solver="anderson", tol=1e-100, maxsteps=60, verify=False)
-
-
-def mean(spectrum, kappa, power, teacher=None):
-    """E[w²(s/(s+κ))^power]."""
-    kind, first, second = spectrum
-    if kind == "power":
-        b = 1 / mp.mpf(first)
-        return hypergeometric(power, b, 1 + b, -kappa / second)
-    terms = zip(first, second, teacher or [1] * len(first), strict=True)
-    return mp.fsum(w * mp.mpf(t) ** 2 * (s / (s + kappa)) ** power for s, w, t in terms) / mp.fsum(second)
-
-
-def means(spectrum, kappa, teacher=None):
-    return mean(spectrum, kappa, 1, teacher), mean(spectrum, kappa, 2, teacher)
-
-
-def rank(spectrum):
-    kind, values, weights = spectrum
-    return 1 if kind == "power" else mp.fsum(w for s, w in zip(values, weights, strict=True) if s) / mp.fsum(weights)
-
-
-def solve_kappa(spectrum, df):
-    if spectrum[0] == "list" and len(spectrum[1]) == 1:
-        return spectrum[1][0] * (1 / df - 1)
-    return mp.exp(bracket(lambda x: mp.log(df / mean(spectrum, mp.exp(x), 1)), -128, 128))
+from .spectra import NO_RIDGE, bracket, means, rank, solve_kappa
 
 
 def fixed(p, dim, spectrum, layers=(), ridge=0, noise=0, prior=1, teacher=None):
-    """A ridge of 0 is approached with 1e-38."""
-    p, ridge = mp.mpf(p), mp.mpf(ridge) or mp.mpf("1e-38")
+    """The errors of fixed random features, and their parts."""
+    p = mp.mpf(p)
+    ridge = mp.mpf(ridge) or NO_RIDGE
     factors = [(dim, spectrum, 1), *layers]
     ceiling = min([1] + [n * rank(s) / p for n, s, _ in factors])
 
