@@ -22,7 +22,13 @@ _Static = tuple[tuple[str, Any], ...]
 MOST_PROGRAMS = 48
 """Each holds up to a thousand memory mappings, and at Linux's limit of 65,530 LLVM aborts the process."""
 _LEVEL = "xla_backend_optimization_level"
-_WIDEST_VECTORS = "xla_cpu_prefer_vector_width", 512
+_ALWAYS_ON_CPU = {
+    # With AVX-512, XLA would use half of each vector.
+    "xla_cpu_prefer_vector_width": 512,
+    # YNNPACK may multiply matrices, but not fuse. In jaxlib 0.10.2 its fusion of a small product with a sum is wrong
+    # past 16,384 rows (jax-ml/jax 39103).
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
 
 with jax.core.eval_context():
     _UNTRANSFORMED = jax.extend.core.get_opaque_trace_state()
@@ -96,15 +102,20 @@ def _jit(function: Callable[..., Any], static: _Static, level: int | None, _: Ha
 
 
 def _options(level: int) -> dict[str, Any]:
-    options = cpu_options(xla_cpu_parallel_codegen_split_count=4, xla_cpu_use_fusion_emitters=False)
+    # One level stands for all in the probe, which takes 10 ms.
+    options = cpu_options(xla_cpu_parallel_codegen_split_count=4, xla_cpu_use_fusion_emitters=False, **{_LEVEL: 1})
+    has_levels = options.pop(_LEVEL, None) is not None
     # A level that the user has given XLA stands.
-    chosen = jax.default_backend() == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", "")
-    return options | ({_LEVEL: level} if chosen else {})
+    if has_levels and _LEVEL not in os.environ.get("XLA_FLAGS", ""):
+        options[_LEVEL] = level
+    return options
 
 
 def cpu_options(**options: Any) -> dict[str, Any]:
-    """Those of the options that apply here, and the widest vectors: with AVX-512, XLA would use half of each."""
-    return dict(_known(*options.items(), _WIDEST_VECTORS)) if jax.default_backend() == "cpu" else {}
+    """Of these options and those that every program needs, the ones that this backend and this XLA take."""
+    if jax.default_backend() != "cpu":
+        return {}
+    return dict(_known(*(_ALWAYS_ON_CPU | options).items()))
 
 
 @cache

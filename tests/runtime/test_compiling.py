@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jlc
+from jlc.runtime import compiling
 from jlc.runtime.compiling import MOST_PROGRAMS, run
 
 
@@ -64,6 +65,27 @@ def test_a_new_lambda_with_the_same_body_does_not_compile(compilations):
     compilations.clear()
     assert [best(120, 7010), best(90, [4000, 6049])] == [140, [80, 120]]
     assert not compilations
+
+
+def squared_lengths(matrix, rows):
+    return ((matrix @ rows.T) ** 2).sum(0)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [(np.float64, 20_001), (np.float32, 40_001)])
+def test_a_small_product_and_a_sum_are_right_over_many_rows(dtype, count):
+    random = np.random.default_rng(0)
+    matrix = random.normal(size=(3, 3)).astype(dtype)
+    rows = random.normal(size=(count, 3)).astype(dtype)
+    expected = squared_lengths(matrix, rows)
+    assert_allclose(run(squared_lengths, matrix, rows), expected, rtol=1e-4)
+    swept = jlc.sweep(lambda scale: squared_lengths(scale.astype(dtype) * matrix, rows), {"scale": [1.0]})
+    assert_allclose(swept.value[0], expected, rtol=1e-4)
+
+
+def test_options_that_xla_has_dropped_are_left_out(monkeypatch):
+    monkeypatch.setattr(compiling, "_LEVEL", "xla_no_such_level")
+    monkeypatch.setitem(compiling._ALWAYS_ON_CPU, "xla_no_such_option", True)
+    assert run(lambda x: 2 * x, 3.0) == 6
 
 
 def test_compiled_code_is_bounded():
