@@ -54,7 +54,7 @@ def sweep(
     if not isinstance(checkpoint, str | os.PathLike | None) or checkpoint == "":
         raise TypeError(f"checkpoint must be the path of a folder, or None, got {checkpoint!r:.80}")
     grid = Grid(axes)
-    program = trace(lambda point: fn(**dict(zip(grid.axes, point, strict=True))), grid.point())
+    program = trace(lambda point: fn(**dict(zip(grid.axes, point, strict=True))), grid.point(), orders=0)
     # Inside a `jit`, even a constant is traced.
     if not is_concrete(program, jax.device_put(0)):
         raise TypeError("sweep cannot be traced: put jit, grad or vmap inside fn, not around sweep")

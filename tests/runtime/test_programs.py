@@ -1,5 +1,6 @@
 import gc
 import weakref
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +15,57 @@ NUMBER = jax.ShapeDtypeStruct((), np.float64)
 
 def scaled_slope(factor):
     identity = jax.custom_jvp(lambda x: x)
-    if factor == 2:
-        identity.defjvp(lambda x, dx: (x[0], 2 * dx[0]))
-    else:
-        identity.defjvp(lambda x, dx: (x[0], 3 * dx[0]))
+    identity.defjvp(lambda x, dx: (x[0], factor * dx[0]))
     return identity
+
+
+def scaled_slopes(factor):
+    identity = jax.custom_jvp(lambda x: x)
+    identity.defjvps(lambda dx, *_: (jnp.ones(3) * np.full(3, factor)).mean() * dx)
+    return identity
+
+
+def scaled_cotangent(factor):
+    identity = jax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (identity(x), None), lambda _, cotangent: (factor * cotangent,))
+    return identity
+
+
+def scaled_if_perturbed_alone(factor):
+    first = jax.custom_jvp(lambda x, y: x)
+
+    def rule(primals, tangents):
+        alone = isinstance(tangents[1], jax.custom_derivatives.SymbolicZero)
+        return primals[0], (factor if alone else 1) * tangents[0]
+
+    first.defjvp(rule, symbolic_zeros=True)
+    return lambda x: first(x, 1.0)
+
+
+def scaled_in_a_batch(factor):
+    identity = jax.custom_batching.custom_vmap(lambda x: x)
+    identity.def_vmap(lambda size, batched, x: (factor * x, True))
+    return identity
+
+
+def exponential(order, factor):
+    """exp, but with its derivative of this order scaled. Up to there, the rules all look alike."""
+    if order == 0:
+        return lambda x: factor * jnp.exp(x)
+    function = jax.custom_jvp(lambda x: jnp.exp(x))
+    function.defjvp(lambda x, dx: (function(x[0]), exponential(order - 1, factor)(x[0]) * dx[0]))
+    return function
+
+
+def shared_derivative(order):
+    """Compiled once for each computation, as jlc's own programs are."""
+
+    def derivative(program, x):
+        for _ in range(order):
+            program = jax.grad(program)
+        return program(x)
+
+    return jax.jit(derivative)
 
 
 def test_a_program_returns_the_pytree_and_derivatives_reach_what_it_closes_over():
@@ -66,6 +113,77 @@ def test_functions_that_differ_are_told_apart(one, other):
 
 def test_a_custom_derivative_is_kept():
     assert jax.grad(trace(scaled_slope(3), NUMBER))(1.0) == 3
+
+
+@pytest.mark.parametrize("factory", [scaled_slope, scaled_slopes, scaled_cotangent, scaled_if_perturbed_alone])
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda f: f, jax.jit, lambda f: lambda x: jax.lax.map(f, x[None])[0]],
+    ids=["bare", "in a jit", "in a loop"],
+)
+def test_rules_from_one_factory_keep_their_own_numbers(factory, wrap):
+    slope = shared_derivative(1)
+    assert [slope(trace(wrap(factory(factor)), NUMBER), 1.0) for factor in (2.0, 6.0)] == [2, 6]
+
+
+def test_a_rule_sees_a_change_to_what_it_closes_over():
+    state, slope = {}, shared_derivative(1)
+    identity = jax.custom_jvp(lambda x: x)
+    identity.defjvp(lambda x, dx: (identity(x[0]), state["factor"] * dx[0]))
+    for state["factor"] in (2.0, 6.0):
+        assert slope(trace(identity, NUMBER), 1.0) == state["factor"]
+
+
+def test_batching_rules_keep_their_own_numbers():
+    for factor in (2.0, 6.0):
+        result = jlc.sweep(lambda x, factor=factor: scaled_in_a_batch(factor)(x), {"x": np.ones(4096)})
+        np.testing.assert_array_equal(result.value, factor)
+
+
+@pytest.mark.parametrize("order", [2, 3, 4])
+def test_rules_that_differ_only_at_a_higher_order_are_told_apart(order):
+    derivative = shared_derivative(order)
+    assert [derivative(trace(exponential(order, factor), NUMBER), 0.0) for factor in (2.0, 6.0)] == [2, 6]
+
+
+def test_an_order_that_was_not_compared_is_refused_with_a_remedy_that_works():
+    derivative = shared_derivative(5)
+    with pytest.raises(ValueError, match=r"wrap it in jax\.jit"):
+        derivative(trace(exponential(5, 2.0), NUMBER), 0.0)
+    assert [derivative(trace(jax.jit(exponential(5, factor)), NUMBER), 0.0) for factor in (2.0, 6.0)] == [2, 6]
+
+
+def test_a_rule_that_raises_spoils_no_value():
+    identity = jax.custom_jvp(lambda x: x)
+    identity.defjvp(lambda x, dx: 1 / 0)
+    assert trace(identity, NUMBER)(3.0) == 3
+
+
+@pytest.mark.parametrize(
+    "factory", [scaled_slope, scaled_slopes, scaled_cotangent, scaled_in_a_batch, partial(exponential, 9)]
+)
+def test_new_rules_that_compute_the_same_are_equal(factory):
+    assert trace(factory(2.0), NUMBER).computation == trace(factory(2.0), NUMBER).computation
+
+
+@pytest.mark.slow
+def test_activations_from_one_factory_have_their_own_gradients():
+    def slope(factor):
+        """In the activation's gain, which reaches the error through the custom rule alone."""
+
+        def error(gain):
+            identity = scaled_slope(factor)
+            layer = jlc.Layer(200, activation=lambda x: jnp.tanh(identity(gain * x)))
+            return jlc.predict(jlc.Task(1000), jlc.RandomFeatures([layer], ridge=0.1), 100).test_error
+
+        return jax.grad(error)(1.0)
+
+    def plain(gain):
+        layer = jlc.Layer(200, activation=lambda x: jnp.tanh(gain * x))
+        return jlc.predict(jlc.Task(1000), jlc.RandomFeatures([layer], ridge=0.1), 100).test_error
+
+    expected = (plain(1 + 1e-5) - plain(1 - 1e-5)) / 2e-5
+    np.testing.assert_allclose([slope(2.0), slope(6.0)], [2 * expected, 6 * expected], rtol=1e-5)
 
 
 def test_the_static_part_keeps_no_array():
