@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
-Numbers: TypeAlias = Any
+Floats: TypeAlias = jax.Array | np.ndarray
 """A NumPy array while its value is known, a JAX array or tracer otherwise."""
+Numbers: TypeAlias = Any
+"""`Floats`, or a Python number that stands for one."""
 
 
 def is_concrete(*trees: Any) -> bool:
@@ -46,6 +48,11 @@ def precision() -> np.finfo:
 def matmul(left: Numbers, right: Numbers) -> Numbers:
     """A traced product at full precision: accelerators otherwise round float32 operands."""
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+def product(left: Floats, right: Floats) -> Floats:
+    """A matrix product that stays on the host while both operands are concrete."""
+    return np.matmul(left, right) if is_concrete(left, right) else matmul(left, right)
 
 
 def dot(left: Numbers, right: Numbers) -> Numbers:

@@ -5,6 +5,8 @@ neighbours in a batch. Overflow does not: t·big·big is 0 for t = 0 and ±∞ o
 is linear, so JAX can transpose it.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -23,6 +25,19 @@ def _mark_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[
     ok = primals[1]
     big, keep = jnp.where(ok, 1.0, float(precision().max)), jnp.where(ok, 1.0, 0.0)
     return mark(*primals), tangents[0] * big * big * keep * big * big
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def truncation(x: Array, where: Array, order: int) -> Array:
+    """Zero, to add to a Taylor series in x that stops at `order`. Higher derivatives are then NaN, `where` it does."""
+    return jnp.where(where, 0 * x, 0)
+
+
+@truncation.defjvp
+def _truncation_jvp(order: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    x, where = primals
+    slope = truncation(x, where, order - 1) if order > 1 else jnp.where(where, mark(x, ~where, 0.0), 0)
+    return truncation(x, where, order), slope * tangents[0]
 
 
 def vertical() -> float:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -20,13 +21,20 @@ _MOST_OCTAVES = 126
 
 @pytree
 class Nodes(Spread):
-    """Positive `nodes` with `weights` that sum to 1, and any `tilted` weights. Weights may be negative."""
+    """Positive `nodes` s, with two rows of weights. A weight may be negative, or zero in one row alone.
+
+    E[f] = Σ weights·f(s)        E[w²s·f] = Σ power·f(s)
+
+    Never divide `power` by the nodes: at fixed power, that makes a derivative a difference of huge terms.
+    """
 
     nodes: Numbers
     weights: Numbers
-    tilted: Numbers
+    """They sum to 1."""
+    power: Numbers
+    """The teacher's share of E[y²] at each node."""
     origin: Numbers | None = None
-    """Σws and Σws² over nodes at zero, for both sets of weights: zeros, with derivatives."""
+    """[[E[s], E[s²]], [E[w²s], E[w²s²]]] over the eigenvalues at zero: zeros, with derivatives."""
 
     def support(self) -> tuple[Array, Array, Array]:
         typical = jnp.exp((self.weights * jnp.log(self.nodes)).sum(-1))
@@ -37,11 +45,12 @@ class Nodes(Spread):
 
     def sums(self, unit: Numbers, ratio: Numbers, usage: Usage) -> tuple[Sums, Sums]:
         used, free = usage
-        s = self.nodes * (1 / unit)[..., None] * jnp.asarray(1 / ratio)[..., None]
-        b = 1 / (s * used[..., None] + free[..., None])
-        a = s * b
-        terms = (a, b, a * a, a * b)
-        plain, tilted = (Sums(*(dot(term, w) for term in terms)) for w in (self.weights, self.tilted))
+        inverse_h = (1 / unit)[..., None] * jnp.asarray(1 / ratio)[..., None]
+        a, b = _shares(self.nodes * inverse_h, used[..., None], free[..., None])
+        plain = Sums(*(dot(term, self.weights) for term in (a, b, a * a, a * b)))
+        # w²·a = w²s·b/h. No error needs the teacher's mean of b.
+        weighted = b * (self.power * inverse_h)
+        tilted = Sums(weighted.sum(-1), 0.0, dot(weighted, a), dot(weighted, b))
         if self.origin is None:
             return plain, tilted
         # A node that leaves zero has a ≈ s/(h·free), and takes from b what it adds to a.
@@ -57,8 +66,9 @@ class Nodes(Spread):
 
     def validated(self, require: Require) -> "Nodes":
         nodes = self.nodes + jnp.where(self.nodes == 0, float(precision().tiny), 0)  # underflow in float32
-        weights, tilted = (require(row, jnp.isfinite(row)) for row in (self.weights, self.tilted))
-        return Nodes(require(nodes, (nodes > 0) & (nodes < np.inf)), weights, tilted, self.origin)
+        weights = require(self.weights, jnp.isfinite(self.weights))
+        power = require(self.power, jnp.isfinite(self.power))
+        return Nodes(require(nodes, (nodes > 0) & (nodes < np.inf)), weights, power, self.origin)
 
     def too_wide(self) -> Array:
         return jnp.isinf(self.nodes).all(-1).any()
@@ -67,7 +77,7 @@ class Nodes(Spread):
         """A table, or the nodes if they are traced or no table matches them, as across a wide gap."""
         if not is_concrete(self):
             return self
-        table = _tabulate(np.array([self.nodes, self.weights, self.tilted], np.float64).tobytes(), precision().max)
+        table = _tabulate(np.array([self.nodes, self.weights, self.power], np.float64).tobytes(), precision().max)
         return table or self._padded(padded_size(self.nodes.size, 64))
 
     @classmethod
@@ -78,12 +88,33 @@ class Nodes(Spread):
         origin = None
         if any(m.origin is not None for m in measures):
             origin = xp.stack([np.zeros((2, 2)) if m.origin is None else m.origin for m in measures])
-        return Nodes(nodes, weights, weights, origin)
+        return Nodes(nodes, weights, weights * nodes, origin)
 
     def _padded(self, size: int) -> "Nodes":
-        xp, extra = namespace(self), (0, size - self.nodes.size)
-        weights, tilted = xp.pad(self.weights, extra), xp.pad(self.tilted, extra)
-        return Nodes(xp.pad(self.nodes, extra, mode="edge"), weights, tilted, self.origin)
+        xp = namespace(self)
+        extra = (0, size - self.nodes.size)
+        nodes = xp.pad(self.nodes, extra, mode="edge")
+        return Nodes(nodes, xp.pad(self.weights, extra), xp.pad(self.power, extra), self.origin)
+
+
+@jax.custom_jvp
+def _shares(s: Array, used: Array, free: Array) -> tuple[Array, Array]:
+    """a and b of `measures`, for s in units of h."""
+    b = 1 / (s * used + free)
+    return s * b, b
+
+
+@_shares.defjvp
+def _shares_jvp(
+    primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """The product rule would give ∂a/∂s as b − used·a·b, which cancels for a mode that is learned."""
+    _, used, free = primals
+    d_s, d_used, d_free = tangents
+    a, b = _shares(*primals)
+    by_s = b * (b * d_s)
+    by_usage = a * d_used + b * d_free
+    return (a, b), (free * by_s - a * by_usage, -used * by_s - b * by_usage)
 
 
 @pytree
@@ -92,7 +123,7 @@ class NodesAtEachPoint(Nodes):
 
     nodes: Numbers = broadcast(1)
     weights: Numbers = broadcast(1)
-    tilted: Numbers = broadcast(1)
+    power: Numbers = broadcast(1)
 
     def tabulated(self) -> Measure:
         return self
@@ -100,7 +131,7 @@ class NodesAtEachPoint(Nodes):
 
 @lru_cache(maxsize=64)
 def _tabulate(packed: bytes, largest: float) -> Table | None:
-    nodes, weights, tilted = np.frombuffer(packed).reshape(3, -1)
+    nodes, weights, power = np.frombuffer(packed).reshape(3, -1)
     with np.errstate(all="ignore"):
         unit = math.sqrt(nodes.min()) * math.sqrt(nodes.max()) if nodes.min() > 0 else np.nan
         s = nodes / unit
@@ -110,8 +141,8 @@ def _tabulate(packed: bytes, largest: float) -> Table | None:
             return None
         octaves = math.ceil(math.log2(high / low))
         high = low * 2.0**octaves
-        of_inverse = np.array([weights * s, weights, tilted * s])
-        of_square = np.array([weights * s * s, weights * s, tilted * s * s, tilted * s])
+        of_inverse = np.array([weights * s, weights, power / unit])
+        of_square = np.array([weights * s * s, weights * s, power / unit * s, power / unit])
 
         def sample(kappa: np.ndarray) -> Samples:
             inverse = np.add.outer(s, kappa)

@@ -4,147 +4,193 @@ With Γ = LLᵀ, weights of covariance Γ on data of covariance Σ act as white 
 covariance LᵀΣL, which has the spectrum of Γ^½ΣΓ^½. The teacher w becomes L⁻¹w.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Numbers, is_concrete, matmul, namespace, precision
-from jlc.numerics.eigen import aligned_eigh, has_repeats
+from jlc.numerics.arrays import Floats, is_concrete, matmul, namespace, product
+from jlc.numerics.eigen import aligned, has_repeats, negative_tolerance, semidefinite_eigh
+from jlc.numerics.factorisations import cholesky, whitener
 from jlc.numerics.marks import mark
-from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, number_list, numbers
+from jlc.numerics.rounding import given_epsilon
+from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, check_some_positive, checked_length, numbers
 
 
 class Diagonalised(NamedTuple):
     """A problem in the eigenbasis."""
 
-    values: Numbers
-    teacher: Numbers | None
+    values: Floats
+    teacher: Floats | None
     """Its coordinate, or root mean square, along each eigenvalue."""
-    test_covariance: Numbers | None = None
-    test_teacher: Numbers | None = None
+    test_covariance: Floats | None
+    test_teacher: Floats | None
 
 
-def checked_covariance(name: str, covariance: Any) -> Numbers:
+class _Problem(NamedTuple):
+    """In the original coordinates. Each matrix may be its diagonal."""
+
+    covariance: Floats
+    prior: Floats | None
+    teacher: Floats | None
+    test_covariance: Floats | None
+    test_teacher: Floats | None
+
+
+def checked_covariance(name: str, covariance: ArrayLike) -> Floats:
     """A positive semidefinite matrix, its diagonal, or one number for all of that."""
     if np.ndim(covariance) < 2:
         checked = numbers(name, covariance, NON_NEGATIVE)
-        return number_list(name, checked, NON_NEGATIVE) if checked.ndim else checked
+        return checked_length(name, checked) if checked.ndim else checked
     matrix = _square(name, covariance)
     if is_concrete(matrix):
-        _check_semidefinite(name, matrix, _rounding(covariance))
+        _check_semidefinite(name, np.linalg.eigvalsh(matrix), given_epsilon(covariance))
     return matrix
 
 
 def diagonalise(
-    covariance: Any, teacher: Any, prior: Any, prior_name: str, test: tuple[Any, Any] = (None, None)
+    covariance: ArrayLike,
+    teacher: ArrayLike | None,
+    prior: ArrayLike | None,
+    prior_name: str,
+    test_covariance: Floats | None = None,
+    test_teacher: Floats | None = None,
 ) -> Diagonalised:
-    """Change to the eigenbasis. `test` is a checked test covariance and teacher, to carry along."""
-    rounding = max(_rounding(covariance), _rounding(prior))
+    """Change to the eigenbasis. The test covariance and teacher are already checked, and are carried along."""
+    epsilon = max(given_epsilon(covariance), given_epsilon(prior))
     covariance = _square("covariance", covariance)
     size = len(covariance)
-    test = (test[0], None if test[1] is None else test[1] * np.ones(size))
-    if test[0] is not None and test[0].ndim == 0:
-        test = (test[0] * np.ones(size), test[1])
-    if teacher is not None:
-        teacher = numbers("teacher", teacher, FINITE)
-        teacher = teacher * np.ones(size) if teacher.ndim == 0 else number_list("teacher", teacher, FINITE, size)
-    if prior is not None:
-        prior = _square(prior_name, prior)
-        if len(prior) != size:
-            raise ValueError(f"{prior_name} must have the covariance's size, {size}, got {len(prior)}")
-        if prior.ndim == 1:
-            prior = numbers(prior_name, prior, POSITIVE)
-
     if covariance.ndim == 1:
         covariance = numbers("covariance", covariance, NON_NEGATIVE)
-        if prior is None:
-            return Diagonalised(covariance, teacher, *test)
-        if prior.ndim == 1:
-            root, (other, moved) = prior**0.5, test
-            if other is not None and other.ndim == 2:
-                # An averaged teacher sees only the diagonal.
-                other = other.diagonal() * prior if teacher is None else root[:, None] * other * root
-            elif other is not None:
-                other = other * prior
-            teacher = (1 if teacher is None else teacher) / root
-            return Diagonalised(covariance * prior, teacher, other, None if moved is None else moved / root)
+    if teacher is not None:
+        teacher = checked_length("teacher", _listed(numbers("teacher", teacher, FINITE), size), size)
+    if prior is not None:
+        prior = _checked_prior(prior_name, prior, size)
+    if test_covariance is not None:
+        test_covariance = _listed(test_covariance, size)
+    if test_teacher is not None:
+        test_teacher = _listed(test_teacher, size)
 
-    covariance, prior = _full(covariance), None if prior is None else _full(prior)
-    if is_concrete(covariance):
-        _check_semidefinite("covariance", covariance, rounding)
-    if prior is not None and is_concrete(prior):
-        _check_definite(prior_name, prior)
-    return _rotate(covariance, teacher, prior, test, rounding)
+    problem = _Problem(covariance, prior, teacher, test_covariance, test_teacher)
+    is_diagonal = covariance.ndim == 1 and (prior is None or prior.ndim == 1)
+    result = _rescale(problem) if is_diagonal else _rotate(problem, epsilon)
+    check_some_positive("covariance", result.values)
+    return result
 
 
-def _rotate(covariance: Numbers, teacher: Any, prior: Any, test: tuple[Any, Any], rounding: float) -> Diagonalised:
-    concrete, (other, moved) = is_concrete(covariance, teacher, prior), test
-    xp, dot = (np, np.matmul) if concrete else (jnp, matmul)
+def _rescale(problem: _Problem) -> Diagonalised:
+    """For a diagonal Σ and Γ."""
+    covariance, prior, teacher, test_covariance, test_teacher = problem
+    if prior is None:
+        return Diagonalised(covariance, teacher, test_covariance, test_teacher)
+    root = prior**0.5
+    if test_covariance is not None:
+        if test_covariance.ndim == 1:
+            test_covariance = test_covariance * prior
+        elif teacher is None:
+            # An averaged teacher sees only the diagonal.
+            test_covariance = test_covariance.diagonal() * prior
+        else:
+            test_covariance = root[:, None] * test_covariance * root
+    if test_teacher is not None:
+        test_teacher = test_teacher / root
+    teacher = (1 if teacher is None else teacher) / root
+    return Diagonalised(covariance * prior, teacher, test_covariance, test_teacher)
+
+
+def _rotate(problem: _Problem, epsilon: float) -> Diagonalised:
+    """With V the eigenvectors of LᵀΣL, a teacher becomes VᵀL⁻¹w and a test covariance VᵀLᵀΣ′LV."""
+    covariance, prior, teacher, test_covariance, test_teacher = problem
+    covariance = _full(covariance)
     # Columns whose outer products sum to the teacher's second moment.
     columns = np.eye(len(covariance)) if teacher is None else teacher[:, None]
-    other, moved = None if other is None else _full(other), None if moved is None else moved[:, None]
+    root = None
     if prior is not None:
-        root = xp.linalg.cholesky(prior)
-        covariance, other = _congruent(root, covariance), None if other is None else _congruent(root, other)
-        columns, moved = _solve(root, columns), None if moved is None else _solve(root, moved)
-    if concrete:
-        values, vectors = np.linalg.eigh(covariance)
+        root, inverse_root = _roots(_full(prior))
+        columns = product(inverse_root, columns)
+        if test_covariance is not None:
+            test_covariance = _congruent(root, _full(test_covariance))
+        if test_teacher is not None:
+            test_teacher = product(inverse_root, test_teacher)
+
+    known = semidefinite_eigh(covariance, root, epsilon)
+    if is_concrete(covariance):
+        as_given = known.values if root is None else np.linalg.eigvalsh(covariance)
+        _check_semidefinite("covariance", np.asarray(as_given), epsilon)
+    if is_concrete(known):
+        values, vectors, _ = known
     else:
-        if other is not None or moved is not None:
+        matrix = jnp.asarray(covariance if root is None else _congruent(root, covariance))
+        if test_covariance is not None or test_teacher is not None:
             # Among equal eigenvalues, a shift can tell the directions apart that the derivative leaves out.
-            covariance = mark(jnp.asarray(covariance), ~has_repeats(covariance), covariance)
-        values, vectors = aligned_eigh(jnp.asarray(covariance), dot(columns, columns.T))
+            matrix = mark(matrix, ~has_repeats(known), matrix)
+        values, vectors = aligned(matrix, matmul(columns, columns.T), known)
+    values = values[::-1]
+    vectors = vectors[:, ::-1]
 
-    # Rounding the entries moves an eigenvalue by a few ε·‖Σ‖, and the solver by a multiple of that.
-    arithmetic = np.finfo(np.float64).eps if concrete else precision().eps
-    floor = (4 * rounding + arithmetic * len(values) ** 0.5) * values.max()
-    if concrete:
-        # A matrix that was rounded more coarsely than its type shows it by negative eigenvalues.
-        floor = max(floor, -2 * values[0])
-    negligible = (values <= floor) & (concrete or values >= -16 * floor)
-    values = values - xp.where(negligible, values if concrete else jax.lax.stop_gradient(values), 0)
-
-    values, vectors = values[::-1], vectors[:, ::-1]
-    other = None if other is None else _congruent(vectors, other)
-    moved = None if moved is None else (vectors * moved).sum(0)
+    if test_covariance is not None:
+        test_covariance = _congruent(vectors, _full(test_covariance))
+    if test_teacher is not None:
+        test_teacher = product(vectors.T, test_teacher)
     if teacher is None and prior is None:
-        return Diagonalised(values, None, other, moved)
-    projected = dot(vectors.T, columns)
+        return Diagonalised(values, None, test_covariance, test_teacher)
+    projected = product(vectors.T, columns)
     if teacher is not None:
-        return Diagonalised(values, projected[:, 0], other, moved)
-    coordinates = xp.sqrt((projected**2).sum(1))
-    if other is not None:
+        return Diagonalised(values, projected[:, 0], test_covariance, test_teacher)
+    root_mean_squares = (projected**2).sum(1) ** 0.5
+    if test_covariance is not None:
         # The averaged teacher's correlations, which its root mean squares alone would lose.
-        other = other * dot(projected, projected.T) / (coordinates[:, None] * coordinates)
-    return Diagonalised(values, coordinates, other, moved)
+        correlations = product(projected, projected.T) / (root_mean_squares[:, None] * root_mean_squares)
+        test_covariance = test_covariance * correlations
+    return Diagonalised(values, root_mean_squares, test_covariance, test_teacher)
 
 
-def _congruent(basis: Numbers, matrix: Numbers) -> Numbers:
-    return basis.T @ matrix @ basis if is_concrete(basis, matrix) else matmul(basis.T, matmul(matrix, basis))
+def _roots(prior: Floats) -> tuple[Floats, Floats]:
+    """L and L⁻¹."""
+    if is_concrete(prior):
+        root = np.linalg.cholesky(prior)
+        return root, np.linalg.inv(root)
+    return _root(prior), whitener(prior)
 
 
-def _solve(lower: Numbers, columns: Numbers) -> Numbers:
-    if is_concrete(lower, columns):
-        return np.linalg.solve(lower, columns)
-    return jax.scipy.linalg.solve_triangular(lower, columns, lower=True)
+@jax.custom_jvp
+def _root(matrix: Array) -> Array:
+    return cholesky(matrix)
 
 
-def _rounding(matrix: Any) -> float:
-    """The precision in which a matrix was given."""
-    dtype = getattr(matrix, "dtype", np.dtype(np.float64))
-    return float(jnp.finfo(dtype if jnp.issubdtype(dtype, jnp.floating) else np.float64).eps)
+@_root.defjvp
+def _root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """dL = −L·d(L⁻¹)·L. JAX's own rule has triangular solves, which are not safe under `vmap`."""
+    root = _root(*primals)
+    _, change = jax.jvp(whitener, primals, tangents)
+    return root, -matmul(root, matmul(change, root))
 
 
-def _square(name: str, matrix: Any) -> Numbers:
-    tolerance = _rounding(matrix) ** 0.5
-    matrix = numbers(name, matrix, FINITE)
-    if matrix.size == 0 or matrix.shape not in ((matrix.size,), matrix.shape[:1] * 2) or matrix.ndim == 0:
+def _congruent(basis: Floats, matrix: Floats) -> Floats:
+    return product(basis.T, product(matrix, basis))
+
+
+def _listed(entries: Floats, size: int) -> Floats:
+    """One number stands for a list of equal ones."""
+    return entries * np.ones(size) if entries.ndim == 0 else entries
+
+
+def _full(matrix: Floats) -> Floats:
+    return namespace(matrix).diag(matrix) if matrix.ndim == 1 else matrix
+
+
+def _square(name: str, given: ArrayLike) -> Floats:
+    """A symmetric matrix, or its diagonal."""
+    matrix = numbers(name, given, FINITE)
+    is_square = matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1]
+    if matrix.size == 0 or not (is_square or matrix.ndim == 1):
         raise ValueError(f"{name} must be a square matrix or its diagonal, got shape {matrix.shape}")
-    if matrix.ndim == 2 and is_concrete(matrix):
+    if is_square and is_concrete(matrix):
         skew = np.abs(matrix - matrix.T)
-        if skew.max() > max(tolerance, 1e-4) * np.abs(matrix).max():
+        if skew.max() > max(given_epsilon(given) ** 0.5, 1e-4) * np.abs(matrix).max():
             i, j = np.unravel_index(skew.argmax(), skew.shape)
             raise ValueError(
                 f"{name} must be symmetric, but {name}[{i}, {j}] is {matrix[i, j]:g} "
@@ -153,19 +199,21 @@ def _square(name: str, matrix: Any) -> Numbers:
     return (matrix + matrix.T) / 2
 
 
-def _full(matrix: Numbers) -> Numbers:
-    return namespace(matrix).diag(matrix) if matrix.ndim == 1 else matrix
+def _checked_prior(name: str, given: ArrayLike, size: int) -> Floats:
+    prior = _square(name, given)
+    if len(prior) != size:
+        raise ValueError(f"{name} must have the covariance's size, {size}, got {len(prior)}")
+    if prior.ndim == 1:
+        return numbers(name, prior, POSITIVE)
+    if is_concrete(prior):
+        try:
+            np.linalg.cholesky(prior)
+        except np.linalg.LinAlgError:
+            least = np.linalg.eigvalsh(prior)[0]
+            raise ValueError(f"{name} must be positive definite, but it has the eigenvalue {least:g}") from None
+    return prior
 
 
-def _check_semidefinite(name: str, covariance: np.ndarray, rounding: float) -> None:
-    values = np.linalg.eigvalsh(covariance)
-    if values[0] < -max(64 * rounding, 1e-6) * abs(values[-1]):
-        raise ValueError(f"{name} must be positive semidefinite, but it has the eigenvalue {values[0]:g}")
-
-
-def _check_definite(name: str, matrix: np.ndarray) -> None:
-    try:
-        np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        least = np.linalg.eigvalsh(matrix)[0]
-        raise ValueError(f"{name} must be positive definite, but it has the eigenvalue {least:g}") from None
+def _check_semidefinite(name: str, ascending: np.ndarray, epsilon: float) -> None:
+    if ascending[0] < -negative_tolerance(epsilon) * abs(ascending[-1]):
+        raise ValueError(f"{name} must be positive semidefinite, but it has the eigenvalue {ascending[0]:g}")

@@ -1,130 +1,176 @@
 """Eigenvalues j^−decay and target power j^−target_decay, for j = 1, 2, … up to any count, or without end.
 
 A sum over j takes its first terms one by one, and the rest as an integral in log j, with the
-Euler–Maclaurin correction at each end. An endless sum is followed to the edge of the precision.
-There one last node carries all the remaining variance and power, which is exact to first order.
+Euler–Maclaurin correction at each end of it:
+
+    Σ f(j), for j from m to n  =  ∫ f from m − ½ to n + ½  +  [f′/24 − 7f‴/5760 + …] at m − ½, less that at n + ½
+
+An infinite sum is followed to the edge of the precision. There one last node carries all the remaining
+variance and power, which is exact to first order.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host, precision
+from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, precision
 from jlc.numerics.measures import Measure
 from jlc.numerics.nodes import Nodes, NodesAtEachPoint
-from jlc.numerics.records import Record, broadcast, static
-from jlc.problem.spectra import Spectrum
+from jlc.numerics.records import broadcast, static
+from jlc.problem.spectra import Directions, ListedTeacher, Modes, Parametric, Target
 
 _FIRST_TERMS = 128
-_PANEL = np.polynomial.legendre.leggauss(12)
+_LAST_TERMS = 8
+_PANEL_POINTS, _PANEL_WEIGHTS = np.polynomial.legendre.leggauss(12)
 _TRACED_PANELS = 64
-_END_POINTS = np.arange(8) + 0.5
-# Σ f(k + ½) − ∫ f over the positive axis is f′/24 − 7f‴/5760 + …, here from the eight terms before it.
+_INTEGRAL_START = math.log(_FIRST_TERMS + 0.5)
+
 _END_WEIGHTS = np.linalg.solve(
-    np.vander(-_END_POINTS, increasing=True).T, [0, 1 / 24, 0, -7 / 960, 0, 31 / 8064, 0, -127 / 30720]
+    np.vander(-(np.arange(_LAST_TERMS) + 0.5), increasing=True).T,
+    [0, 1 / 24, 0, -7 / 960, 0, 31 / 8064, 0, -127 / 30720],
 )
+"""The correction at an end of the integral, as weights on the terms next to it, the nearest first."""
+_FIRST_COUNTS = 1 + np.pad(_END_WEIGHTS[::-1], (_FIRST_TERMS - _LAST_TERMS, 0))
+_LAST_COUNTS = 1 + _END_WEIGHTS
 
 
-class PowerLawTarget(Record):
+class PowerLawTarget(Target):
     """The teacher that puts the power j^−decay on mode j of a `PowerLawModes` spectrum."""
 
-    decay: Numbers = broadcast()
+    decay: Floats = broadcast()
 
 
 class _Terms(NamedTuple):
-    """Σ f(j) = Σ counts·f(exp(log_j)), up to j = `end`."""
+    """Σ f(j) = Σ counts·f(exp(log_j)), along the last axis."""
 
-    log_j: Numbers
-    counts: Numbers
-    end: Numbers
+    log_j: Floats
+    counts: Floats
 
 
-class PowerLawModes(Spectrum):
+class PowerLawModes(Parametric):
     """The eigenvalues of `Task.from_power_law`. As in `Task.from_kernel`, they are multiplied by their number."""
 
-    decay: Numbers = broadcast()
-    modes: float = static()
+    decay: Floats = broadcast()
+    count: float | None = static()
+    """The number of modes, if that is one whole or infinite number, known before any tracing."""
+    dim: Floats | None = broadcast(default=None)
+    """The number of modes otherwise."""
 
-    def quadrature(self) -> tuple[Numbers, Numbers]:
-        nodes = self._measure()[0]
-        assert isinstance(nodes, Nodes)
-        return nodes.nodes, nodes.weights
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Pickles from version 0.2 call the count `modes`."""
+        super().__setstate__({"count" if name == "modes" else name: value for name, value in state.items()})
 
-    def eigenvalues(self, n: int) -> Numbers:
-        return self.modes * self._ranks(n) ** -on_host(self.decay)[..., None]
+    def quadrature(self) -> tuple[Floats, Floats]:
+        return self.modes()[:2]
 
-    def _listed_teacher(self, teacher: Any, n: int) -> Numbers:
-        return self._ranks(n) ** (on_host(self.decay - teacher.decay)[..., None] / 2)
+    def modes(self, teacher: ListedTeacher | None = None) -> Modes:
+        decay = on_host(self.decay)[..., None]
+        target_decay = on_host(teacher.decay)[..., None] if isinstance(teacher, PowerLawTarget) else decay
+        log_j, counts = self._terms()
+        xp = namespace(decay, target_decay, counts)
+        values = xp.exp(-decay * log_j)
+        power = counts * xp.exp(-target_decay * log_j)
+        if self.count == np.inf:
+            # The tail's sums are integrals: Σ j^−a = end^(1−a)/(a − 1).
+            end = xp.exp(self._log_end())[..., None]
+            tail_count = self._tail_count()[..., None]
+            counts = _joined(counts, tail_count)
+            values = _joined(values, end**-decay * (end / tail_count) / (decay - 1))
+            power = _joined(power, end ** (1 - target_decay) / (target_decay - 1))
+        size = counts.sum(-1, keepdims=True)
+        return Modes(*xp.broadcast_arrays(values * size, counts / size, power))
+
+    def eigenvalues(self, n: int) -> Floats:
+        return n * self._ranks(n) ** -on_host(self.decay)[..., None]
 
     def _ranks(self, n: int) -> np.ndarray:
-        if n != self.modes:
-            raise ValueError(f"this power law has {self.modes:g} modes, not {n}: pass that dim to Task.from_power_law")
+        if self.count is not None and n != self.count:
+            raise ValueError(f"this power law has {self.count:g} modes, not {n}: pass that dim to Task.from_power_law")
         return np.arange(1.0, n + 1)
 
-    def _compress(self, teacher: Any) -> tuple[Spectrum, Any]:
-        return self, teacher
+    def _checked_teacher(self, teacher: ListedTeacher) -> ListedTeacher:
+        return teacher if isinstance(teacher, PowerLawTarget) else super()._checked_teacher(teacher)
 
-    def _size(self, dim: Numbers) -> Numbers:
-        if self.modes < np.inf:
+    def _listed_teacher(self, teacher: ListedTeacher, n: int) -> Floats:
+        assert isinstance(teacher, PowerLawTarget)
+        exponent = (on_host(self.decay) - on_host(teacher.decay)) / 2
+        return self._ranks(n) ** exponent[..., None]
+
+    def _directions(self, listed: int | None) -> Directions:
+        raise ValueError("a power-law task's spectrum has no list to shift: pass test to Task.from_power_law")
+
+    def _measure(self, teacher: ListedTeacher | None = None, sharp_top: bool = False) -> tuple[Measure, Floats]:
+        values, weights, power = self.modes(teacher)
+        kind = NodesAtEachPoint if values.ndim > 1 else Nodes
+        return kind(values, weights, power), np.ones(())
+
+    def _size(self, dim: Floats) -> Floats:
+        if self.count != np.inf:
             return dim
-        terms = self._terms()
-        return terms.counts.sum(-1) + self._last_count(terms.end)
+        return self._terms().counts.sum(-1) + self._tail_count()
 
-    def _reach(self) -> Numbers | None:
-        return None if self.modes < np.inf else self._terms().end * precision().eps ** (0.6 / _frozen(self.decay))
-
-    def _measure(self, teacher: Any = None) -> tuple[Measure, Numbers]:
-        decay = on_host(self.decay)
-        target = decay if teacher is None else on_host(teacher.decay)
-        (log_j, counts, end), xp = self._terms(), namespace(decay, target)
-        values, squares = xp.exp(-decay[..., None] * log_j), xp.exp((decay - target)[..., None] * log_j)
-        counts, values, squares = xp.broadcast_arrays(counts, values, squares)
-        if self.modes == np.inf:
-            count = self._last_count(end)
-            value = end**-decay * (end / count) / (decay - 1)
-            last = xp.broadcast_arrays(count, value, end ** (decay - target) * (decay - 1) / (target - 1))
-            counts, values, squares = (
-                xp.concatenate([row, entry[..., None]], axis=-1)
-                for row, entry in zip((counts, values, squares), last, strict=True)
-            )
-        size = counts.sum(-1, keepdims=True)
-        return (NodesAtEachPoint if size.ndim > 1 else Nodes)(
-            values * size, counts / size, counts / size * squares
-        ), 1.0
-
-    def _last_count(self, end: Numbers) -> Numbers:
-        """So many equal eigenvalues have the tail's Σs and Σs²."""
+    def _reach(self) -> Floats | None:
+        if self.count != np.inf:
+            return None
         decay = _frozen(self.decay)
-        return end * (2 * decay - 1) / (decay - 1) ** 2
+        return namespace(decay).exp(self._log_end()) * precision().eps ** (0.6 / decay)
+
+    def _log_end(self) -> Floats:
+        """log j at the last term of an infinite sum, before j or the eigenvalue leaves the float's range."""
+        decay = _frozen(self.decay)
+        most_modes, most_range = (1e32, 330) if precision().bits == 64 else (1e14, 70)
+        return namespace(decay).clip(most_range / decay, _INTEGRAL_START + 1, math.log(most_modes))
+
+    def _tail_count(self) -> Floats:
+        """So many equal eigenvalues have the Σs and Σs² of all that lie beyond the last term."""
+        decay = _frozen(self.decay)
+        return namespace(decay).exp(self._log_end()) * (2 * decay - 1) / (decay - 1) ** 2
 
     def _terms(self) -> _Terms:
-        decay, first = _frozen(self.decay), np.arange(1.0, _FIRST_TERMS + 1)
-        xp = namespace(decay)
-        if self.modes <= 4 * _FIRST_TERMS:
-            return _Terms(np.log(np.arange(1.0, self.modes + 1)), np.ones(int(self.modes)), self.modes)
-        counts, start = 1 + np.pad(_END_WEIGHTS[::-1], (_FIRST_TERMS - _END_POINTS.size, 0)), math.log(first[-1] + 0.5)
-        if self.modes < np.inf:
-            stop = math.log(self.modes - _END_POINTS.size + 0.5) + 0 * decay
-            first = np.append(first, self.modes - _END_POINTS.size + 0.5 + _END_POINTS)
-            counts = np.append(counts, 1 + _END_WEIGHTS)
-        else:
-            most_modes, most_range = (1e32, 330) if precision().bits == 64 else (1e14, 70)
-            stop = xp.clip(most_range / decay, start + 1, math.log(most_modes))
+        decay = _frozen(self.decay)
+        first = np.arange(1.0, _FIRST_TERMS + 1)
+        if self.count == np.inf:
+            integral = _integral(self._log_end(), decay)
+            return _Terms(_joined(np.log(first), integral.log_j), _joined(_FIRST_COUNTS, integral.counts))
+        if self.count is not None and self.count <= 4 * _FIRST_TERMS:
+            return _Terms(np.log(np.arange(1.0, self.count + 1)), np.ones(int(self.count)))
 
-        # A panel spans at most about 4 in log s, which its rule integrates to 1e-13.
-        panels = math.ceil(np.max((stop - start) * np.maximum(decay, 1)) / 4) if xp is np else _TRACED_PANELS
-        width = ((stop - start) / panels)[..., None]
-        log_j = start + width * (np.arange(panels)[:, None] + (_PANEL[0] + 1) / 2).ravel()
-        weights = xp.exp(log_j) * width * np.tile(_PANEL[1] / 2, panels)
+        dim = on_host(self.dim if self.count is None else self.count)
+        xp = namespace(dim)
+        is_short = dim < _FIRST_TERMS + _LAST_TERMS
+        end = xp.where(is_short, _FIRST_TERMS + _LAST_TERMS, dim)
+        j = _joined(first, end[..., None] - np.arange(_LAST_TERMS)[::-1])
+        # A short sum has no integral, and its last term may count in part.
+        partial_counts = xp.clip(dim[..., None] - j + 1, 0, 1)
+        counts = xp.where(is_short[..., None], partial_counts, np.append(_FIRST_COUNTS, _LAST_COUNTS))
+        integral = _integral(xp.log(end - _LAST_TERMS + 0.5), decay)
+        integral_counts = integral.counts * ~is_short[..., None]
+        log_j = _joined(xp.log(j), integral.log_j)
+        # Terms that do not count stay next to those that do, so that none underflows.
+        log_j = namespace(log_j).minimum(log_j, _frozen(xp.log(dim + 2))[..., None])
+        return _Terms(log_j, _joined(counts, integral_counts))
 
-        def after(listed: np.ndarray, integrated: Numbers) -> Numbers:
-            return xp.concatenate([xp.broadcast_to(listed, (*np.shape(stop), listed.size)), integrated], axis=-1)
 
-        return _Terms(after(np.log(first), log_j), after(counts, weights), xp.exp(stop))
+def _integral(log_end: Floats, decay: Floats) -> _Terms:
+    """Gauss–Legendre panels in log j. Each spans at most about 4 in log s, which its rule integrates to 1e-13."""
+    span = log_end - _INTEGRAL_START
+    panels = _TRACED_PANELS
+    if is_concrete(span, decay):
+        panels = max(1, math.ceil(np.max(span * np.maximum(decay, 1)) / 4))
+    width = (span / panels)[..., None]
+    log_j = _INTEGRAL_START + width * (np.arange(panels)[:, None] + (_PANEL_POINTS + 1) / 2).ravel()
+    return _Terms(log_j, namespace(log_j).exp(log_j) * width * np.tile(_PANEL_WEIGHTS / 2, panels))
 
 
-def _frozen(decay: Numbers) -> Numbers:
-    """Where the sum is cut has no derivative."""
-    return on_host(decay) if is_concrete(decay) else jax.lax.stop_gradient(decay)
+def _joined(left: Floats, right: Floats) -> Floats:
+    """One after the other along the last axis, with the other axes broadcast."""
+    xp = namespace(left, right)
+    shape = np.broadcast_shapes(left.shape[:-1], right.shape[:-1])
+    return xp.concatenate([xp.broadcast_to(part, (*shape, part.shape[-1])) for part in (left, right)], axis=-1)
+
+
+def _frozen(number: Floats) -> Floats:
+    """Where a sum is cut has no derivative."""
+    return on_host(number) if is_concrete(number) else jax.lax.stop_gradient(number)

@@ -1,17 +1,22 @@
 """A test distribution that differs from the training one."""
 
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Numbers, is_concrete, matmul, namespace, on_host, padded_size
+from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, padded_size
 from jlc.numerics.compression import compress
-from jlc.numerics.marks import mark
+from jlc.numerics.marks import mark, truncation
 from jlc.numerics.records import Record, broadcast
-from jlc.problem.checks import FINITE, NON_NEGATIVE, number_list, numbers
+from jlc.problem.checks import FINITE, NON_NEGATIVE, checked_length, numbers
 from jlc.problem.covariance import checked_covariance
+from jlc.problem.spectra import Directions, TargetPower, coordinates
+
+_FEWEST_NODES = 14
+"""With the two entries for s = 0, a row then has 16."""
 
 
 class Shift(Record):
@@ -19,7 +24,8 @@ class Shift(Record):
 
     Each number is in the coordinates and units of the call that takes the shift. For `Task` those
     are the listed eigenvalues, and where each is repeated, an entry stands for that multiple of an
-    identity block. For `Task.from_kernel`, `teacher` is a list like its `target_power`.
+    identity block. For `Task.from_kernel`, `teacher` is a list like its `target_power`, and each
+    mode's coefficient keeps the sign that it has in training.
 
     Args:
         covariance: The covariance of test inputs, as a matrix or its diagonal.
@@ -31,13 +37,20 @@ class Shift(Record):
     1.0
     """
 
-    covariance: Numbers | None
-    teacher: Numbers | None
-    noise_variance: Numbers | None = broadcast()
+    covariance: Floats | None
+    teacher: Floats | None
+    noise_variance: Floats | None = broadcast()
 
-    def __init__(self, covariance: Any = None, teacher: Any = None, noise_variance: Any = None) -> None:
-        if teacher is not None and (teacher := numbers("the test teacher", teacher, FINITE)).ndim:
-            teacher = number_list("the test teacher", teacher, FINITE)
+    def __init__(
+        self,
+        covariance: ArrayLike | None = None,
+        teacher: ArrayLike | None = None,
+        noise_variance: ArrayLike | None = None,
+    ) -> None:
+        if teacher is not None:
+            teacher = numbers("the test teacher", teacher, FINITE)
+            if teacher.ndim:
+                teacher = checked_length("the test teacher", teacher)
         if noise_variance is not None:
             noise_variance = numbers("the test noise_variance", noise_variance, NON_NEGATIVE)
         self.covariance = None if covariance is None else checked_covariance("the test covariance", covariance)
@@ -49,7 +62,11 @@ class Shift(Record):
 
     def _length(self) -> int:
         """How many directions it lists, or 1 if it lists none."""
-        return max(self._lengths().values(), default=1)
+        return self._listed() or 1
+
+    def _listed(self) -> int | None:
+        """How many directions it lists, or `None` if it has one number for all."""
+        return max(self._lengths().values(), default=None)
 
     def _check_length(self, count: int) -> None:
         for name, length in self._lengths().items():
@@ -57,8 +74,8 @@ class Shift(Record):
                 raise ValueError(f"the test {name} must have size {count}, as training has, got {length}")
 
     def _lengths(self) -> dict[str, int]:
-        parts: dict[str, Any] = {"covariance": self.covariance, "teacher": self.teacher}
-        return {name: len(part) for name, part in parts.items() if np.ndim(part)}
+        parts = {"covariance": self.covariance, "teacher": self.teacher}
+        return {name: len(part) for name, part in parts.items() if part is not None and np.ndim(part)}
 
 
 class ShiftWeights(Record):
@@ -70,16 +87,26 @@ class ShiftWeights(Record):
         (fw+Δ)ᵀΣ′(fw+Δ)/n₀ = squares·f² + 2·cross·f + constant,    or fᵀ·squares·f for a full Σ′
     """
 
-    nodes: Numbers
-    variances: Numbers
+    nodes: Floats
+    variances: Floats
     """For E[s′·g(s)]."""
-    squares: Numbers
-    cross: Numbers
-    constant: Numbers
-    per_scale: Numbers
+    squares: Floats
+    cross: Floats
+    constant: Floats
+    per_scale: Floats | float
     """1 if Σ′ is the training covariance, and so is multiplied by `scale` too. Otherwise 0."""
-    scale: Numbers = broadcast()
+    scale: Floats | float = broadcast()
     """A factor on the nodes."""
+
+
+class ShiftWeightsAtEachPoint(ShiftWeights):
+    """For eigenvalues that differ from point to point, and a diagonal Σ′."""
+
+    nodes: Floats = broadcast(1)
+    variances: Floats = broadcast(1)
+    squares: Floats = broadcast(1)
+    cross: Floats = broadcast(1)
+    constant: Floats = broadcast()
 
 
 class CompressedShift(Shift):
@@ -87,7 +114,7 @@ class CompressedShift(Shift):
 
     weights: ShiftWeights  # pyright: ignore[reportGeneralTypeIssues]
 
-    def __init__(self, weights: ShiftWeights, noise_variance: Any) -> None:
+    def __init__(self, weights: ShiftWeights, noise_variance: Floats | None) -> None:
         super().__init__(noise_variance=noise_variance)
         self.weights = weights
 
@@ -95,41 +122,99 @@ class CompressedShift(Shift):
         return True
 
 
-def shift_weights(
-    shift: Shift, values: Numbers, shares: Numbers, teacher: Numbers | None, scale: Numbers
-) -> ShiftWeights:
-    """For eigenvalues `scale·values`, in the `shares` that sum to 1. A `teacher` of `None` is averaged over."""
-    shift, values, shares, teacher = on_host((shift, values, shares, teacher))
-    xp = namespace(shift.covariance, shift.teacher, values, shares, teacher)
+class _Rows(NamedTuple):
+    """The fields of `ShiftWeights`, with an entry for each listed eigenvalue."""
+
+    variances: Floats
+    squares: Floats
+    cross: Floats
+    constant: Floats
+
+
+def shift_weights(shift: Shift, directions: Directions, teacher: Floats | TargetPower | None) -> ShiftWeights:
+    """The weights for a training teacher along these directions. A `teacher` of `None` is averaged over."""
+    shift, directions, teacher = on_host((shift, directions, teacher))
+    values, shares, scale = directions
+    per_scale = float(shift.covariance is None)
+    if isinstance(teacher, TargetPower) and shift.covariance is None:
+        return _between_powers(values, shares, teacher)
+    if isinstance(teacher, TargetPower):
+        teacher = coordinates(teacher.power, values)
+
     covariance = values if shift.covariance is None else shift.covariance
-    variances = shares * (xp.diagonal(covariance) if covariance.ndim == 2 else covariance)
-    w = np.ones(values.size) * (1 if teacher is None else teacher)
+    is_matrix = shift.covariance is not None and covariance.ndim == 2
+    w = np.ones(values.shape) * (1 if teacher is None else teacher)
     change = 0 * w if shift.teacher is None else shift.teacher - w
-    if xp is not np:
+    variances = np.ones(values.shape) * shares * (covariance.diagonal() if is_matrix else covariance)
+    if not is_concrete(variances, change):
         valid = (variances >= 0).all() & jnp.isfinite(covariance).all() & jnp.isfinite(change).all()
         variances = mark(variances, valid, np.nan)
 
-    if covariance.ndim < 2 or teacher is None:
-        pulled = variances * change
-        nodes, (variances, squares, cross) = _interpolate(values, xp.stack([variances, variances * w * w, w * pulled]))
-    else:
-        blocks = covariance * (shares[:, None] * shares + (shares[:, None] * shares == 0)) ** 0.5
-        blocks = blocks * (shares[:, None] * shares > 0)
+    # An averaged teacher sees only the diagonal.
+    if is_matrix and teacher is not None:
+        blocks = covariance * _geometric_means(shares)
         pulled = (blocks * change).sum(1)
-        nodes, rows = _interpolate(values, xp.vstack([variances, w * pulled, w[:, None] * blocks * w]))
-        variances, cross, squares = rows[0], rows[1], _interpolate(values, rows[2:].T)[1]
-    return ShiftWeights(
-        nodes, variances, squares, cross, (change * pulled).sum(), float(shift.covariance is None), scale
-    )
+        rows = _Rows(variances, w[:, None] * blocks * w, w * pulled, (change * pulled).sum())
+        return ShiftWeights(*_interpolate_matrix(values, rows), per_scale, scale)
+    pulled = variances * change
+    rows = _Rows(variances, variances * w * w, w * pulled, (change * pulled).sum(-1))
+    kind = ShiftWeightsAtEachPoint if values.ndim > 1 else ShiftWeights
+    return kind(*_interpolate_diagonal(values, rows), per_scale, scale)
 
 
-def _interpolate(values: Numbers, rows: Numbers) -> tuple[Numbers, Numbers]:
-    """Nodes for the positive values, and each row's weights on them and at zero."""
-    xp, positive = namespace(values, rows), values > 0
-    at_zero = xp.stack([~positive, xp.where(positive, 0, values)], axis=1)
-    at_zero = rows @ at_zero if xp is np else matmul(rows, at_zero)
-    largest = values.max() if is_concrete(values) else jax.lax.stop_gradient(values.max())
-    nodes, rows = compress(namespace(values).where(positive, values, largest), rows * positive)
-    extra = padded_size(nodes.size, 14) - nodes.size if xp is np else 0
-    nodes = namespace(nodes).pad(nodes, (0, extra), mode="edge")
-    return nodes, xp.hstack([xp.pad(rows, ((0, 0), (0, extra))), at_zero])
+def _between_powers(values: Floats, shares: Floats, teacher: TargetPower) -> ShiftWeights:
+    """For a new teacher on the training inputs. In the amplitudes w·√s, no power is divided by an eigenvalue."""
+    assert teacher.test_power is not None
+    ones = np.ones(values.shape)
+    amplitude = coordinates(teacher.power, ones)
+    change = coordinates(teacher.test_power, ones) - amplitude
+    # Power on a zero eigenvalue counts as noise, so only its slope is left.
+    constant = (shares * change**2 * (values > 0)).sum()
+    rows = _Rows(shares * values, shares * teacher.power, shares * amplitude * change, constant)
+    nodes, variances, squares, cross, constant = _interpolate_diagonal(values, rows)
+    counts = np.arange(squares.size) != squares.size - 2
+    return ShiftWeights(nodes, variances, squares * counts, cross * counts, constant, 1.0, 1.0)
+
+
+def _geometric_means(shares: Floats) -> Floats:
+    """√(shareᵢ·shareⱼ), with finite derivatives at a share of 0."""
+    products = shares[:, None] * shares
+    return (products + (products == 0)) ** 0.5 * (products > 0)
+
+
+def _interpolate_diagonal(values: Floats, rows: _Rows) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """The nodes, and the rows on them."""
+    stacked = namespace(rows).stack([rows.variances, rows.squares, rows.cross])
+    nodes, (variances, squares, cross) = _interpolate(values, stacked, shorten=values.ndim == 1)
+    return nodes, variances, squares, cross, rows.constant
+
+
+def _interpolate_matrix(values: Floats, rows: _Rows) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """The same along both axes of `squares`. Traced values would need nodes for each of its rows, so they all stay."""
+    shorten = is_concrete(values)
+    stacked = namespace(rows).vstack([rows.variances, rows.cross, rows.squares])
+    nodes, on_nodes = _interpolate(values, stacked, shorten)
+    _, squares = _interpolate(values, on_nodes[2:].T, shorten)
+    return nodes, on_nodes[0], squares, on_nodes[1], rows.constant
+
+
+def _interpolate(values: Floats, rows: Floats, shorten: bool) -> tuple[Floats, Floats]:
+    """Nodes for the positive values, and each row's weights on them, on the value at zero and on the slope there."""
+    xp = namespace(values, rows)
+    zero = values == 0
+    if is_concrete(values):
+        nodes = np.where(zero, values.max(), values)
+        at_zero = xp.stack([(rows * zero).sum(-1), np.zeros(rows.shape[:-1])], axis=-1)
+    else:
+        nodes = jnp.where(zero, jax.lax.stop_gradient(values.max()), values)
+        distance = jnp.where(zero, values, 0) + truncation(values, zero, 1)
+        at_zero = jnp.stack([(rows * zero).sum(-1), (rows * distance).sum(-1)], axis=-1)
+    rows = rows * ~zero
+    if shorten:
+        nodes, rows = compress(nodes, rows)
+    if shorten and xp is np:
+        # Lists of one padded size share compiled code.
+        extra = padded_size(nodes.size, _FEWEST_NODES) - nodes.size
+        nodes = np.pad(nodes, (0, extra), mode="edge")
+        rows = np.pad(rows, ((0, 0), (0, extra)))
+    return nodes, xp.concatenate([rows, at_zero], axis=-1)

@@ -1,112 +1,230 @@
-"""Distributions of eigenvalues."""
+"""Distributions of eigenvalues, and the teachers that go with them."""
 
 import abc
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Numbers, is_concrete, namespace, on_host
+from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, precision
 from jlc.numerics.measures import Measure, Point
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.pareto import Pareto
-from jlc.numerics.records import Record, broadcast
-from jlc.problem.checks import NON_NEGATIVE, POSITIVE, count, number_list, numbers
+from jlc.numerics.records import Record, broadcast, static
+from jlc.problem.checks import NON_NEGATIVE, POSITIVE, checked_length, count, eigenvalue_list, number_list, numbers
 from jlc.problem.covariance import diagonalise
-from jlc.problem.lists import compress_list
+from jlc.problem.lists import WeightedList, compress_list
+
+
+class Target(Record):
+    """A teacher in a form that only its own kind of spectrum can read."""
+
+
+ListedTeacher: TypeAlias = Floats | Target
+"""A teacher that differs between eigenvalues. An array holds its coordinate along each."""
+
+
+class Modes(NamedTuple):
+    """Groups of equal eigenvalues s, along a last axis."""
+
+    eigenvalues: Floats
+    weights: Floats
+    """Each group's share of the dimension. They sum to 1."""
+    power: Floats
+    """weights·w²·s: the part of the noiseless labels' variance that lies in each group."""
+
+
+class Directions(NamedTuple):
+    """The groups of eigenvalues that the entries of a shift refer to. They equal `scale`·`values`."""
+
+    values: Floats
+    weights: Floats
+    scale: Floats | float
+
+
+class TargetPower(Target):
+    """A teacher given by w²s for each listed eigenvalue, which stays fixed when the eigenvalue changes.
+
+    `Task.from_kernel` holds traced numbers in this form. It counts the power on zero eigenvalues as noise.
+    """
+
+    power: Floats
+    test_power: Floats | None
+    """The same for the teacher of the task's `Shift`, if that has one."""
+
+
+def coordinates(power: Floats, values: Floats) -> Floats:
+    """The teacher w = √(power/s) that puts this power on each eigenvalue, or 0 on a zero one."""
+    xp = namespace(power, values)
+    zero = values == 0
+    if xp is np and not zero.any():
+        return np.sqrt(power / values)
+    squared = xp.where(zero, 0, power) / xp.where(zero, 1, values)
+    if xp is not np:
+        # The root has an infinite slope at zero power, though the error's is finite.
+        squared = squared + xp.where(squared == 0, float(precision().tiny) ** 0.5, 0)
+    return xp.sqrt(squared)
 
 
 class Spectrum(Record):
-    """A distribution of eigenvalues. A subclass gives `quadrature` and inherits the rest."""
+    """A distribution of eigenvalues.
+
+    A subclass gives `quadrature`. Its `modes` follow from that, and from them its moments, its compression,
+    its lists for simulation, and teachers and shifts with an entry for each node.
+    """
 
     @abc.abstractmethod
-    def quadrature(self) -> tuple[Numbers, Numbers]:
+    def quadrature(self) -> tuple[ArrayLike, ArrayLike]:
         """Eigenvalues and their weights, as two flat arrays."""
 
-    def eigenvalues(self, n: int) -> Numbers:
-        """A list of `n` eigenvalues with this distribution: its quantiles, largest first."""
-        n = count("n", n)
-        nodes, weights = self.quadrature()
-        xp = namespace(nodes, weights)
-        nodes, weights = xp.asarray(nodes), xp.asarray(weights)
-        order = xp.argsort(-nodes)
-        cumulative = xp.cumsum(weights[order]) / weights.sum()
-        return nodes[order][xp.searchsorted(cumulative, (np.arange(n) + 0.5) / n)]
+    def modes(self, teacher: ListedTeacher | None = None) -> Modes:
+        """The eigenvalues, their weights, and the power of a teacher with a coordinate for each, or else of w = 1.
 
-    def _list(self) -> tuple[Numbers, Numbers]:
-        """The checked quadrature."""
+        >>> jlc.Empirical([4, 1], multiplicities=[1, 3]).modes(np.array([1, 2])).power.tolist()
+        [1.0, 3.0]
+        """
+        values, weights = self._list()
+        if teacher is None:
+            return Modes(values, weights, weights * values)
+        if isinstance(teacher, TargetPower):
+            return Modes(values, weights, weights * on_host(teacher.power))
+        return Modes(values, weights, weights * values * on_host(teacher) ** 2)
+
+    def eigenvalues(self, n: int) -> Floats:
+        """A list of `n` eigenvalues with this distribution: its quantiles, largest first."""
+        values, _ = self._list()
+        indices = self._indices(count("n", n))
+        return namespace(values, indices).asarray(values)[indices]
+
+    def _list(self) -> tuple[Floats, Floats]:
+        """The checked quadrature, with weights that sum to 1."""
         values, weights = self.quadrature()
         name = f"{type(self).__name__}.quadrature()"
         values = number_list(f"the nodes of {name}", values, NON_NEGATIVE)
-        return values, number_list(f"the weights of {name}", weights, NON_NEGATIVE, values.size)
+        weights = number_list(f"the weights of {name}", weights, NON_NEGATIVE, values.size)
+        return values, _normalised(weights)
 
-    def _compress(self, teacher: Any) -> tuple["Spectrum", Any]:
-        """An equal spectrum of few nodes, and a `teacher` with a coordinate for each node carried over to it."""
+    def _indices(self, n: int) -> Floats:
+        """Which of the modes each of `eigenvalues(n)` belongs to."""
         values, weights = self._list()
-        nodes, rows, origin, rank = compress_list(values, weights, [] if teacher is None else [teacher**2])
-        plain, tilted = [None, None] if origin is None else [origin[0], origin[-1]]
-        spectrum = Compressed._unchecked(nodes=nodes, weights=rows[0], rank=rank, origin=plain)
-        return spectrum, None if teacher is None else CompressedTeacher._unchecked(weights=rows[1], origin=tilted)
+        xp = namespace(values, weights)
+        order = xp.argsort(-values)
+        cumulative = xp.cumsum(xp.asarray(weights)[order])
+        return order[xp.searchsorted(cumulative, (np.arange(n) + 0.5) / n)]
 
-    def _measure(self, teacher: Any = None) -> tuple[Measure, Numbers]:
-        """The positive eigenvalues as a solver needs them, tilted by `teacher`, and their share of all."""
-        compressed, teacher = self._compress(teacher)
-        return compressed._measure(teacher)
+    def _checked_teacher(self, teacher: ListedTeacher) -> ListedTeacher:
+        """Refuse a teacher that does not have an entry for each mode."""
+        size = self._list()[0].size
+        if isinstance(teacher, TargetPower) and teacher.power.size == size:
+            return teacher
+        if isinstance(teacher, Target):
+            raise _foreign_teacher()
+        return checked_length("teacher", teacher, size)
 
-    def _size(self, dim: Numbers) -> Numbers:
+    def _listed_teacher(self, teacher: ListedTeacher, n: int) -> Floats:
+        """The teacher's coordinate along each of `eigenvalues(n)`."""
+        if isinstance(teacher, TargetPower):
+            teacher = coordinates(on_host(teacher.power), self._list()[0])
+        indices = self._indices(n)
+        return namespace(teacher, indices).asarray(teacher)[indices]
+
+    def _directions(self, listed: int | None) -> Directions:
+        """For a shift that has `listed` entries, or single numbers for all directions."""
+        return Directions(*self._list(), scale=1.0)
+
+    def _moments(self) -> tuple[Floats, Floats, Floats]:
+        """E[s], E[s²]/E[s]², and the share of nonzero eigenvalues."""
+        values, weights, power = self.modes()
+        mean = power.sum(-1)
+        relative = values / mean[..., None]
+        return mean, (weights * relative * relative).sum(-1), (weights * (values > 0)).sum(-1)
+
+    def _measure(self, teacher: ListedTeacher | None = None, sharp_top: bool = False) -> tuple[Measure, Floats]:
+        """The positive eigenvalues as a solver needs them, with the teacher's power, and their share of all.
+
+        `sharp_top` is for gradient descent, whose large steps tell the largest eigenvalues apart.
+        """
+        return self._nodes(teacher, sharp_top)
+
+    def _nodes(self, teacher: ListedTeacher | None, sharp_top: bool) -> tuple[Nodes, Floats]:
+        given = WeightedList(*self._list(), None) if teacher is None else WeightedList(*self.modes(teacher))
+        return compress_list(given, sharp_top=sharp_top, fixed_power=isinstance(teacher, TargetPower))
+
+    def _compress(self, teacher: ListedTeacher | None) -> tuple["Spectrum", ListedTeacher | None]:
+        """An equal spectrum of few nodes, and the teacher carried over to it."""
+        nodes, rank = self._nodes(teacher, sharp_top=True)
+        plain_origin, teacher_origin = (None, None) if nodes.origin is None else nodes.origin
+        spectrum = Compressed._unchecked(
+            nodes=nodes.nodes, weights=nodes.weights, rank=rank, origin=plain_origin, sharp_top=True
+        )
+        if teacher is None:
+            return spectrum, None
+        return spectrum, CompressedTeacher._unchecked(power=nodes.power, origin=teacher_origin)
+
+    def _size(self, dim: Floats) -> Floats:
         """The dimension that a solver works with."""
         return dim
 
-    def _reach(self) -> Numbers | None:
-        """For an endless spectrum, the most degrees of freedom at which its measure is exact."""
+    def _reach(self) -> Floats | None:
+        """For an infinite spectrum, the most degrees of freedom at which its measure is exact."""
         return None
 
-    def _directions(self, count: int) -> tuple[Numbers, Numbers, Numbers]:
-        """For a shift that lists `count` directions: their eigenvalues over a scale, their shares, and that scale."""
+
+def _normalised(weights: Floats) -> Floats:
+    total = weights.sum()
+    return weights / (total + (total == 0))
+
+
+def _foreign_teacher() -> ValueError:
+    return ValueError("the teacher of a compressed, kernel or power-law task goes with that task's spectrum only")
+
+
+class Parametric(Spectrum):
+    """A spectrum with a few numbers that broadcast. It has nothing to compress, and no list for a teacher to follow."""
+
+    def _list(self) -> tuple[Floats, Floats]:
+        xp = namespace(self)
+        values, weights = self.quadrature()
+        return xp.asarray(values), xp.asarray(weights)
+
+    def _checked_teacher(self, teacher: ListedTeacher) -> ListedTeacher:
+        if isinstance(teacher, Target):
+            raise _foreign_teacher()
         raise ValueError(
-            f"a test covariance or teacher needs listed or Isotropic eigenvalues, got {type(self).__name__}: "
-            "use Empirical(spectrum.eigenvalues(dim)), before any compression"
+            f"teacher must be one number for {type(self).__name__} eigenvalues, got shape {teacher.shape}: "
+            "list them with Empirical(spectrum.eigenvalues(dim))"
         )
 
-    def _listed_teacher(self, teacher: Any, n: int) -> Numbers:
-        """A teacher that differs between eigenvalues, along each of `eigenvalues(n)`."""
-        raise NotImplementedError
-
-    def _moments(self) -> tuple[Numbers, Numbers, Numbers]:
-        """E[s], E[s²]/E[s]², and the share of nonzero eigenvalues."""
-        values, weights = self._list()
-        weights = weights / weights.sum()
-        mean = (weights * values).sum()
-        return mean, (weights * (values / mean) ** 2).sum(), (weights * (values > 0)).sum()
-
-
-class Isotropic(Spectrum):
-    """All eigenvalues equal `scale`."""
-
-    scale: Numbers = broadcast()
-
-    def __init__(self, scale: Any = 1) -> None:
-        self.scale = numbers("scale", scale, POSITIVE)
-
-    def quadrature(self) -> tuple[Numbers, Numbers]:
-        return self.eigenvalues(1), np.ones(1)
-
-    def eigenvalues(self, n: int) -> Numbers:
-        return on_host(self.scale)[..., None] * np.ones(count("n", n))
-
-    def _compress(self, teacher: Any) -> tuple[Spectrum, Any]:
+    def _compress(self, teacher: ListedTeacher | None) -> tuple[Spectrum, ListedTeacher | None]:
         return self, teacher
 
-    def _measure(self, teacher: Any = None) -> tuple[Measure, Numbers]:
-        return Point(self.scale), 1.0
 
-    def _directions(self, count: int) -> tuple[Numbers, Numbers, Numbers]:
-        return np.ones(count), np.full(count, 1 / count), self.scale
+class Isotropic(Parametric):
+    """All eigenvalues equal `scale`."""
 
-    def _moments(self) -> tuple[Numbers, Numbers, Numbers]:
-        return self.scale, 1, 1
+    scale: Floats = broadcast()
+
+    def __init__(self, scale: ArrayLike = 1) -> None:
+        self.scale = numbers("scale", scale, POSITIVE)
+
+    def quadrature(self) -> tuple[Floats, Floats]:
+        return self.eigenvalues(1), np.ones(1)
+
+    def eigenvalues(self, n: int) -> Floats:
+        return on_host(self.scale)[..., None] * np.ones(count("n", n))
+
+    def _directions(self, listed: int | None) -> Directions:
+        size = listed or 1
+        return Directions(np.ones(size), np.full(size, 1 / size), self.scale)
+
+    def _moments(self) -> tuple[Floats, Floats, Floats]:
+        return self.scale, np.ones(()), np.ones(())
+
+    def _measure(self, teacher: ListedTeacher | None = None, sharp_top: bool = False) -> tuple[Measure, Floats]:
+        return Point(self.scale), np.ones(())
 
 
-class PowerLaw(Spectrum):
+class PowerLaw(Parametric):
     """The large-n limit of the eigenvalues scale·(n/j)^decay, for j = 1 … n.
 
     `decay` is paper B's 1+ω, and `scale` is the smallest eigenvalue. From decay 1 on, the limit has
@@ -114,128 +232,189 @@ class PowerLaw(Spectrum):
     at one sample, dim 200 and decay 1.5. For a kernel's modes j^−decay, see `Task.from_power_law`.
     """
 
-    decay: Numbers = broadcast()
-    scale: Numbers = broadcast()
+    decay: Floats = broadcast()
+    scale: Floats = broadcast()
 
-    def __init__(self, decay: Any, scale: Any = 1) -> None:
+    def __init__(self, decay: ArrayLike, scale: ArrayLike = 1) -> None:
         self.decay = numbers("decay", decay, POSITIVE)
         self.scale = numbers("scale", scale, POSITIVE)
 
-    def quadrature(self) -> tuple[Numbers, Numbers]:
+    def quadrature(self) -> tuple[Floats, Floats]:
         """A rule for bounded functions, down to j/n = e⁻⁴⁰. `predict` sums the whole tail exactly."""
-        points, weights = np.polynomial.legendre.leggauss(16)
-        share = np.exp(-(np.arange(40)[:, None] + (points + 1) / 2))
-        return self._at(share.ravel()), (share * weights / 2).ravel()
+        return self._at(_QUANTILES), _QUANTILE_WEIGHTS.copy()
 
-    def eigenvalues(self, n: int) -> Numbers:
+    def eigenvalues(self, n: int) -> Floats:
         return self._at(np.arange(1, count("n", n) + 1) / n)
 
-    def _at(self, share: np.ndarray) -> Numbers:
-        return on_host(self.scale)[..., None] * share ** -on_host(self.decay)[..., None]
+    def _at(self, quantiles: np.ndarray) -> Floats:
+        """The eigenvalues at j/n = `quantiles`."""
+        return on_host(self.scale)[..., None] * quantiles ** -on_host(self.decay)[..., None]
 
-    def _compress(self, teacher: Any) -> tuple[Spectrum, Any]:
-        return self, teacher
+    def _directions(self, listed: int | None) -> Directions:
+        """The quadrature, and one more node with the mass and any finite mean of the tail beyond it."""
+        if listed is not None:
+            raise ValueError(
+                f"a shift on a PowerLaw takes single numbers, got {listed} entries: "
+                "list its eigenvalues with Empirical(spectrum.eigenvalues(dim))"
+            )
+        decay = on_host(self.decay)[..., None]
+        xp = namespace(decay)
+        log_quantiles = np.append(np.log(_QUANTILES), -_DEEPEST)
+        is_tail = np.arange(log_quantiles.size) == _QUANTILES.size
+        values = xp.exp(xp.minimum(-decay * log_quantiles, 0.8 * np.log(precision().max)))
+        values = values / xp.where(is_tail & (decay < 1), 1 - decay, 1)
+        return Directions(values, np.append(_QUANTILE_WEIGHTS, np.exp(-_DEEPEST)), self.scale)
 
-    def _measure(self, teacher: Any = None) -> tuple[Measure, Numbers]:
-        return Pareto(self.decay, self.scale), 1.0
-
-    def _moments(self) -> tuple[Numbers, Numbers, Numbers]:
+    def _moments(self) -> tuple[Floats, Floats, Floats]:
+        """E[sᵏ] = scaleᵏ/(1 − k·decay), which is infinite from decay 1/k on."""
         xp = namespace(self)
-        first, second = (xp.where(self.decay < most, self.decay, 0) for most in (1, 0.5))
-        mean = xp.where(self.decay < 1, self.scale / (1 - first), np.inf)
-        return mean, xp.where(self.decay < 0.5, (1 - second) ** 2 / (1 - 2 * second), np.inf), 1
+        has_mean = self.decay < 1
+        mean = self.scale / (1 - xp.where(has_mean, self.decay, 0))
+        has_variance = self.decay < 0.5
+        decay = xp.where(has_variance, self.decay, 0)
+        concentration = (1 - decay) ** 2 / (1 - 2 * decay)
+        return xp.where(has_mean, mean, np.inf), xp.where(has_variance, concentration, np.inf), np.ones(())
+
+    def _measure(self, teacher: ListedTeacher | None = None, sharp_top: bool = False) -> tuple[Measure, Floats]:
+        if sharp_top:
+            raise ValueError(
+                "SGD has no stable learning rate on a PowerLaw, whose eigenvalues are unbounded: use GradientFlow, "
+                "Task.from_power_law, or a list such as Empirical(spectrum.eigenvalues(n))"
+            )
+        return Pareto(self.decay, self.scale), np.ones(())
+
+
+def _quantile_rule(deepest: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss–Legendre panels of unit width in log(j/n), down to −`deepest`."""
+    points, weights = np.polynomial.legendre.leggauss(16)
+    quantiles = np.exp(-(np.arange(deepest)[:, None] + (points + 1) / 2))
+    return quantiles.ravel(), (quantiles * weights / 2).ravel()
+
+
+_DEEPEST = 40
+_QUANTILES, _QUANTILE_WEIGHTS = _quantile_rule(_DEEPEST)
 
 
 class Empirical(Spectrum):
     """Listed eigenvalues, in any order and with zeros allowed.
 
-    This is a distribution: the task or the layer sets the size.
+    This is a distribution: the task or the layer sets the size. Without `multiplicities` the list may come from
+    an eigensolver, so a cluster of rounding errors far below the rest counts as zero.
     """
 
-    values: Numbers
-    multiplicities: Numbers | None
+    values: Floats
+    multiplicities: Floats | None
 
-    def __init__(self, values: Any, multiplicities: Any = None) -> None:
-        self.values = number_list("values", values, NON_NEGATIVE)
-        if multiplicities is not None:
-            multiplicities = number_list("multiplicities", multiplicities, NON_NEGATIVE, self.values.size)
-        self.multiplicities = multiplicities
-        present = self.values if multiplicities is None else (self.values > 0) & (multiplicities > 0)
-        if is_concrete(present) and not present.max() > 0:
-            raise ValueError("values must include a positive eigenvalue with a positive multiplicity")
+    def __init__(self, values: ArrayLike, multiplicities: ArrayLike | None = None) -> None:
+        self.values, self.multiplicities = eigenvalue_list("values", values, multiplicities)
 
     @staticmethod
-    def from_covariance(covariance: Any, next_input_covariance: Any = None) -> "Empirical":
+    def from_covariance(covariance: ArrayLike, next_input_covariance: ArrayLike | None = None) -> "Empirical":
         """The spectrum of Γ^½ Σ Γ^½. Each matrix may be given as its diagonal."""
-        return Empirical(diagonalise(covariance, None, next_input_covariance, "next_input_covariance")[0])
+        values = diagonalise(covariance, None, next_input_covariance, "next_input_covariance").values
+        return Empirical._unchecked(values=values, multiplicities=None)
 
-    def quadrature(self) -> tuple[Numbers, Numbers]:
+    def quadrature(self) -> tuple[Floats, Floats]:
         return self._list()
 
-    def eigenvalues(self, n: int) -> Numbers:
+    def eigenvalues(self, n: int) -> Floats:
         """The values in their listed order, each repeated by its share of `n`."""
-        return self.values[listed_indices(self, count("n", n))]
+        return self.values[self._indices(count("n", n))]
 
-    def _list(self) -> tuple[Numbers, Numbers]:
-        values, repeats = on_host((self.values, self.multiplicities))
-        if repeats is None:
+    def _list(self) -> tuple[Floats, Floats]:
+        values = on_host(self.values)
+        if self.multiplicities is None:
             return values, np.full(values.shape, 1 / values.size)
-        return values, repeats / (repeats.sum() + (repeats.sum() == 0))
+        return values, _normalised(on_host(self.multiplicities))
 
-    def _directions(self, count: int) -> tuple[Numbers, Numbers, Numbers]:
-        return *self._list(), 1.0
-
-    def _listed_teacher(self, teacher: Any, n: int) -> Numbers:
-        return teacher[listed_indices(self, n)]
-
-
-def listed_indices(spectrum: Empirical, n: int) -> np.ndarray:
-    """Which of the values each of `n` eigenvalues is."""
-    if not is_concrete(spectrum.multiplicities):
-        raise TypeError("multiplicities set the shape of an array, so they cannot be traced: close over them")
-    repeats = spectrum.quadrature()[1] * n
-    whole = np.rint(repeats).astype(int)
-    wrong = np.abs(repeats - whole) > 1e-9 * repeats
-    if wrong.any():
-        index = int(wrong.argmax())
-        raise ValueError(
-            f"a size of {n} would repeat values[{index}] {repeats[index]:g} times: choose a size that "
-            "makes every multiplicity whole, or use predict, which takes any size"
-        )
-    return np.repeat(np.arange(whole.size), whole)
+    def _indices(self, n: int) -> np.ndarray:
+        if not is_concrete(self.multiplicities):
+            raise TypeError("multiplicities set the shape of an array, so they cannot be traced: close over them")
+        repeats = np.asarray(self._list()[1]) * n
+        whole = np.rint(repeats).astype(int)
+        wrong = np.abs(repeats - whole) > 1e-9 * repeats
+        if wrong.any():
+            index = int(wrong.argmax())
+            raise ValueError(
+                f"a size of {n} would repeat values[{index}] {repeats[index]:g} times: choose a size that "
+                "makes every multiplicity whole, or use predict, which takes any size"
+            )
+        return np.repeat(np.arange(whole.size), whole)
 
 
-class CompressedTeacher(Record):
-    """A teacher's squared coordinates, as weights on the nodes of a `Compressed` spectrum."""
+def listed_indices(spectrum: Spectrum, n: int) -> Floats:
+    """Which of the spectrum's modes each of `n` eigenvalues belongs to."""
+    return spectrum._indices(n)
 
-    weights: Numbers
-    origin: Numbers | None
+
+class CompressedTeacher(Target):
+    """A teacher's power on the nodes of a `Compressed` spectrum. The fields are as in `Nodes`."""
+
+    power: Floats
+    origin: Floats | None
 
 
 class Compressed(Spectrum):
-    """Nodes that stand for a list. NaN weights mark a list that was not valid."""
+    """Nodes that stand for a list. Their weights may be negative, and NaN ones mark a list that was not valid."""
 
-    nodes: Numbers
+    nodes: Floats
     """For the positive eigenvalues."""
-    weights: Numbers
-    rank: Numbers
+    weights: Floats
+    rank: Floats
     """The share of eigenvalues that are positive."""
-    origin: Numbers | None
+    origin: Floats | None
     """As in `Nodes`."""
+    sharp_top: bool = static(default=False)
+    """Whether the nodes keep the largest eigenvalues apart. Those in a pickle from version 0.2 do not."""
 
-    def quadrature(self) -> tuple[Numbers, Numbers]:
+    def quadrature(self) -> tuple[Floats, Floats]:
+        return self._list()
+
+    def modes(self, teacher: ListedTeacher | None = None) -> Modes:
+        nodes, rank = self._nodes(teacher, sharp_top=False)
+        return Modes(*self._list(), namespace(nodes, rank).append(nodes.power * rank, 0))
+
+    def _list(self) -> tuple[Floats, Floats]:
+        nodes, weights, rank = on_host((self.nodes, self.weights, self.rank))
         xp = namespace(self)
-        return xp.append(self.nodes, 0), xp.append(self.weights * self.rank, 1 - self.rank)
+        return xp.append(nodes, 0), xp.append(weights * rank, 1 - rank)
 
-    def eigenvalues(self, n: int) -> Numbers:
+    def _indices(self, n: int) -> Floats:
         raise ValueError(
             "a compressed task has no list of eigenvalues, so it cannot be simulated: pass the original task"
         )
 
-    def _compress(self, teacher: Any) -> tuple[Spectrum, Any]:
-        return self, teacher
+    def _checked_teacher(self, teacher: ListedTeacher) -> ListedTeacher:
+        if isinstance(teacher, CompressedTeacher) and teacher.power.shape == self.weights.shape:
+            return teacher
+        if isinstance(teacher, Target):
+            raise _foreign_teacher()
+        raise ValueError(
+            "a compressed spectrum has no list for a teacher to follow: give the teacher before compress()"
+        )
 
-    def _measure(self, teacher: Any = None) -> tuple[Measure, Numbers]:
-        tilt = self if teacher is None else teacher
-        origin = None if self.origin is None else namespace(self, tilt).stack([self.origin, tilt.origin])
-        return Nodes(self.nodes, self.weights, tilt.weights, origin), self.rank
+    def _directions(self, listed: int | None) -> Directions:
+        raise ValueError("a compressed spectrum has no directions to shift: give the task its test before compress()")
+
+    def _moments(self) -> tuple[Floats, Floats, Floats]:
+        nodes, weights, rank, origin = on_host((self.nodes, self.weights, self.rank, self.origin))
+        first, second = (0, 0) if origin is None else origin
+        mean = (weights * nodes).sum() + first
+        relative = nodes / mean
+        concentration = (weights * relative * relative).sum() + second / mean / mean
+        return rank * mean, concentration / rank, rank
+
+    def _nodes(self, teacher: ListedTeacher | None, sharp_top: bool) -> tuple[Nodes, Floats]:
+        if sharp_top and not self.sharp_top:
+            raise ValueError("SGD needs the largest eigenvalues, which this task has lost: compress the original again")
+        nodes, weights, plain_origin = on_host((self.nodes, self.weights, self.origin))
+        if isinstance(teacher, CompressedTeacher):
+            power, teacher_origin = on_host((teacher.power, teacher.origin))
+        else:
+            power = weights * nodes
+            teacher_origin = plain_origin
+        origin = None if plain_origin is None else namespace(self, teacher).stack([plain_origin, teacher_origin])
+        return Nodes(nodes, weights, power, origin), self.rank
+
+    def _compress(self, teacher: ListedTeacher | None) -> tuple[Spectrum, ListedTeacher | None]:
+        return self, teacher

@@ -1,22 +1,36 @@
 """The data distribution and its target."""
 
-from typing import Any
+from typing import cast
 
+import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
+from jlc.numerics.arrays import Floats, is_concrete, namespace
+from jlc.numerics.marks import mark
 from jlc.numerics.measures import Measure
 from jlc.numerics.records import Record, broadcast
 from jlc.problem.activations import Activation, checked_activation
-from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, Rule, count, instance, number_list, numbers
+from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, Rule, eigenvalue_list, instance, number_list, numbers
 from jlc.problem.covariance import diagonalise
 from jlc.problem.power_laws import PowerLawModes, PowerLawTarget
 from jlc.problem.shifts import CompressedShift, Shift, ShiftWeights, shift_weights
-from jlc.problem.spectra import Compressed, CompressedTeacher, Empirical, Isotropic, Spectrum
+from jlc.problem.spectra import (
+    CompressedTeacher,
+    Empirical,
+    Isotropic,
+    ListedTeacher,
+    PowerLaw,
+    Spectrum,
+    Target,
+    TargetPower,
+    coordinates,
+)
 from jlc.problem.training import Training
 
-_ENDLESS_DECAY = Rule("above 1 and finite, unless dim is finite", lambda x: (x > 1) & (x < np.inf))
-_ENDLESS = Rule("infinite, as the spectrum is endless", lambda x: x == np.inf)
+_SUMMABLE = Rule("above 1 and finite, unless dim is finite", lambda x: (x > 1) & (x < np.inf))
+_INFINITE = Rule("infinite, as the spectrum is endless", lambda x: x == np.inf)
+_MODE_COUNT = Rule("at least 1, and finite if it is an array", lambda x: (x >= 1) & (x < np.inf))
 
 
 class Task(Record):
@@ -28,34 +42,44 @@ class Task(Record):
     Args:
         dim: The input dimension, any positive number.
         spectrum: The eigenvalues of Σ.
-        teacher: The coordinate of w for each listed value of an `Empirical` spectrum, or one
-            number for all directions. `None` averages over w ~ N(0, I).
+        teacher: The coordinate of w for each listed eigenvalue, or one number for all directions.
+            `None` averages over w ~ N(0, I).
         noise_variance: The variance of the label noise.
         test: A `Shift`, if errors are to be measured on another distribution.
     """
 
-    dim: Numbers = broadcast()
+    dim: Floats = broadcast()
     spectrum: Spectrum  # pyright: ignore[reportGeneralTypeIssues]
-    teacher: Numbers | None  # pyright: ignore[reportGeneralTypeIssues]
-    noise_variance: Numbers = broadcast()
+    teacher: ListedTeacher | None  # pyright: ignore[reportGeneralTypeIssues]
+    noise_variance: Floats = broadcast()
     test: Shift | None = None
     link: Activation | None = None
 
     def __init__(
         self,
-        dim: Any,
+        dim: ArrayLike,
         spectrum: Spectrum = Isotropic(),
-        teacher: Any = None,
-        noise_variance: Any = 0,
+        teacher: ArrayLike | Target | None = None,
+        noise_variance: ArrayLike = 0,
         test: Shift | None = None,
     ) -> None:
         instance("spectrum", spectrum, Spectrum, "a Spectrum, such as Empirical(values) or PowerLaw(decay)")
         self.teacher = _checked_teacher(teacher, spectrum)
-        self.dim = numbers("dim", dim, POSITIVE if spectrum._reach() is None else _ENDLESS)
+        self.dim = numbers("dim", dim, POSITIVE if spectrum._reach() is None else _INFINITE)
         self.spectrum = spectrum
         self.noise_variance = numbers("noise_variance", noise_variance, NON_NEGATIVE)
-        self.test = _checked_shift(test, spectrum, teacher)
+        if test is not None:
+            _check_shift(test, has_teacher=teacher is not None)
+            _check_directions(test, spectrum)
+        self.test = test
         self.link = None
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """In a pickle from version 0.2, a compressed teacher holds `weights`: its power over the nodes."""
+        super().__setstate__(state)
+        if isinstance(self.teacher, CompressedTeacher) and "weights" in vars(self.teacher):
+            fields = vars(self.teacher)
+            fields["power"] = fields.pop("weights") * vars(self.spectrum)["nodes"]
 
     def with_link(self, function: str | Activation) -> "Task":
         """The task with a nonlinear teacher: y = function(w·x/√dim) + noise.
@@ -69,25 +93,29 @@ class Task(Record):
         spectrum, listed = self.spectrum._compress(self._listed_teacher())
         if spectrum is self.spectrum:
             return self
-        weights, test = self._shift_weights(), self.test
-        if weights is not None and test is not None:
+        test = self.test
+        weights = self._shift_weights()
+        if test is not None and weights is not None:
             test = CompressedShift(weights, test.noise_variance)
         changes = {"spectrum": spectrum, "teacher": self.teacher if listed is None else listed, "test": test}
         return Task._unchecked(**vars(self) | changes)
 
-    def _listed_teacher(self) -> Any:
+    def _listed_teacher(self) -> ListedTeacher | None:
         """The teacher, if it differs from one eigenvalue to the next."""
-        teacher = self.teacher
-        return teacher if isinstance(teacher, Record) or getattr(teacher, "ndim", 0) else None
+        is_listed = isinstance(self.teacher, Target) or getattr(self.teacher, "ndim", 0) > 0
+        return self.teacher if is_listed else None
 
-    def _measure(self, training: Training | None = None) -> tuple[Measure, Numbers, Numbers]:
-        """The spectrum's measure tilted by the teacher, its rank, and a factor on the whole teacher."""
+    def _measure(self, training: Training | None = None) -> tuple[Measure, Floats, Floats | float]:
+        """The spectrum's measure with the teacher's power, its rank, and a factor on the whole teacher."""
         listed = self._listed_teacher()
-        measure = self.spectrum._measure(listed) if training is None else training._measure(self.spectrum, listed)
-        return *measure, 1.0 if listed is not None or self.teacher is None else self.teacher
+        takes_steps = training is not None and training.clock == "steps"
+        measure, rank = self.spectrum._measure(listed, sharp_top=takes_steps)
+        if listed is not None or self.teacher is None:
+            return measure, rank, 1.0
+        return measure, rank, cast(Floats, self.teacher)
 
-    def _size(self) -> Numbers:
-        """`dim`, or the finite dimension that stands for an endless spectrum."""
+    def _size(self) -> Floats:
+        """`dim`, or the finite dimension that stands for an infinite spectrum."""
         return self.spectrum._size(self.dim)
 
     def _shift_weights(self) -> ShiftWeights | None:
@@ -96,18 +124,26 @@ class Task(Record):
             return None
         if isinstance(self.test, CompressedShift):
             return self.test.weights
-        values, shares, scale = self.spectrum._directions(self.test._length())
-        return shift_weights(self.test, values, shares, self.teacher, scale)
+        directions = self.spectrum._directions(self.test._listed())
+        if (
+            isinstance(self.spectrum, PowerLaw)
+            and self.test.covariance is None
+            and not is_concrete(self.spectrum.decay)
+        ):
+            # A concrete decay from 1 on was refused.
+            finite = self.spectrum.decay[..., None] < 1
+            directions = directions._replace(values=mark(directions.values, finite, np.nan))
+        return shift_weights(self.test, directions, cast(Floats | TargetPower | None, self.teacher))
 
-    def _test_noise(self) -> Numbers | None:
+    def _test_noise(self) -> Floats | None:
         return None if self.test is None else self.test.noise_variance
 
     @staticmethod
     def from_covariance(
-        covariance: Any,
-        teacher: Any = None,
-        noise_variance: Any = 0,
-        weight_covariance: Any = None,
+        covariance: ArrayLike,
+        teacher: ArrayLike | None = None,
+        noise_variance: ArrayLike = 0,
+        weight_covariance: ArrayLike | None = None,
         test: Shift | None = None,
     ) -> "Task":
         """A task from Σ, and from the covariance Γ₁ of the first layer's weights. The units are `Task`'s.
@@ -115,20 +151,24 @@ class Task(Record):
         Each matrix may be given as its diagonal. `teacher` is w in the original coordinates,
         and `None` averages over w ~ N(0, I) there. Eigenvalues of rounding size count as zero.
         """
-        if (test := _checked_shift(test, None, teacher)) is None:
-            values, teacher, *_ = diagonalise(covariance, teacher, weight_covariance, "weight_covariance")
-            return Task(values.size, Empirical(values), teacher, noise_variance)
-        test._check_length(np.shape(covariance)[0] if np.ndim(covariance) else 0)
-        parts = test.covariance, test.teacher
-        values, teacher, other, moved = diagonalise(covariance, teacher, weight_covariance, "weight_covariance", parts)
-        return Task(values.size, Empirical(values), teacher, noise_variance, Shift(other, moved, test.noise_variance))
+        if test is None:
+            rotated = diagonalise(covariance, teacher, weight_covariance, "weight_covariance")
+        else:
+            _check_shift(test, has_teacher=teacher is not None)
+            test._check_length(np.shape(covariance)[0] if np.ndim(covariance) else 0)
+            rotated = diagonalise(
+                covariance, teacher, weight_covariance, "weight_covariance", test.covariance, test.teacher
+            )
+            test = Shift(rotated.test_covariance, rotated.test_teacher, test.noise_variance)
+        spectrum = Empirical._unchecked(values=rotated.values, multiplicities=None)
+        return Task(rotated.values.size, spectrum, rotated.teacher, noise_variance, test)
 
     @staticmethod
     def from_kernel(
-        eigenvalues: Any,
-        target_power: Any,
-        noise_variance: Any = 0,
-        multiplicities: Any = None,
+        eigenvalues: ArrayLike,
+        target_power: ArrayLike,
+        noise_variance: ArrayLike = 0,
+        multiplicities: ArrayLike | None = None,
         test: Shift | None = None,
     ) -> "Task":
         """A task in the convention of kernel regression, where `ridge` is scikit-learn's `alpha`.
@@ -136,90 +176,148 @@ class Task(Record):
         There is no division by √dim, so the task holds the eigenvalues times the number of modes,
         and a prediction's `kappa` is the usual κ times that number too. `target_power` is each
         mode's share of E[y²], not each multiplet's. Power on a zero eigenvalue cannot be learned,
-        so it counts as noise.
+        so it counts as noise. An eigensolver's rounding errors count as zero, as in `Empirical`.
         """
-        values = number_list("eigenvalues", eigenvalues, NON_NEGATIVE)
-        repeats = np.ones(values.size)
-        if multiplicities is not None:
-            multiplicities = repeats = number_list("multiplicities", multiplicities, NON_NEGATIVE, values.size)
-        dim, noise = repeats.sum(), numbers("noise_variance", noise_variance, NON_NEGATIVE)
-        teacher, unlearned = _from_power("target_power", target_power, values)
-        if (test := _checked_shift(test, None, teacher)) is not None:
+        values, repeats = eigenvalue_list("eigenvalues", eigenvalues, multiplicities)
+        power = number_list("target_power", target_power, NON_NEGATIVE, values.size)
+        noise = numbers("noise_variance", noise_variance, NON_NEGATIVE)
+        dim = float(values.size) if repeats is None else repeats.sum()
+
+        def unlearnable(power: Floats) -> Floats | float:
+            """The power on zero eigenvalues."""
+            zero = values == 0
+            if is_concrete(zero) and not zero.any():
+                return 0.0
+            return (namespace(zero, power).where(zero, power, 0) * (1 if repeats is None else repeats)).sum()
+
+        test_power = None
+        if test is not None:
+            _check_shift(test, has_teacher=True)
             test._check_length(values.size)
-            moved, lost = (
-                (None, unlearned) if test.teacher is None else _from_power("the test teacher", test.teacher, values)
-            )
-            covariance = None if test.covariance is None else test.covariance * dim
-            variances = 0 if covariance is None else covariance.diagonal() if covariance.ndim == 2 else covariance
-            if is_concrete(lost, variances) and np.any(lost * variances > 0):
-                raise ValueError("a mode with target power and no training eigenvalue can have no test variance")
-            own = noise if test.noise_variance is None else test.noise_variance
-            same_noise = test.noise_variance is None and test.teacher is None
-            test = Shift(covariance, moved, None if same_noise else own + (lost * repeats).sum())
-        return Task(dim, Empirical(values * dim, multiplicities), teacher, noise + (unlearned * repeats).sum(), test)
+            test_teacher = None
+            if test.teacher is not None:
+                test_power = number_list("the test teacher", test.teacher, NON_NEGATIVE, values.size)
+                test_teacher = coordinates(test_power, values)
+            labelling_power = power if test_power is None else test_power
+            covariance = None
+            if test.covariance is not None:
+                covariance = _kernel_test_covariance(test.covariance, values, power, labelling_power) * dim
+            test_noise = None
+            if test.noise_variance is not None or test.teacher is not None:
+                test_noise = noise if test.noise_variance is None else test.noise_variance
+                test_noise = test_noise + unlearnable(labelling_power)
+            test = Shift(covariance, test_teacher, test_noise)
+
+        if is_concrete(values, power):
+            teacher = coordinates(power, values)
+        else:
+            # Through √(power/s), a derivative would be a difference of huge terms.
+            teacher = TargetPower(power * dim, None if test_power is None else test_power * dim)
+        spectrum = Empirical._unchecked(values=values * dim, multiplicities=repeats)
+        return Task(dim, spectrum, teacher, noise + unlearnable(power), test)
 
     @staticmethod
-    def from_power_law(decay: Any, target_decay: Any, noise_variance: Any = 0, dim: Any = np.inf) -> "Task":
+    def from_power_law(
+        decay: ArrayLike,
+        target_decay: ArrayLike,
+        noise_variance: ArrayLike = 0,
+        dim: ArrayLike = np.inf,
+        test: Shift | None = None,
+    ) -> "Task":
         """`from_kernel` with eigenvalues j^−decay and target power j^−target_decay, for j = 1 … dim.
 
         Without a `dim` the sums have no end, both exponents must exceed 1, and a prediction's
-        `kappa` is the usual κ. Simulation needs a finite `dim`, which must be concrete.
+        `kappa` is the usual κ. Simulation needs a whole, concrete `dim`. So does a `test` with
+        a covariance or a teacher, which lists every mode.
 
         >>> round(jlc.predict(Task.from_power_law(2, 2), jlc.Linear(), 0).excess_error.item(), 9)  # π²/6
         1.644934067
         """
-        endless = is_concrete(dim) and np.ndim(dim) == 0 and dim == np.inf
-        modes, rule = (np.inf, _ENDLESS_DECAY) if endless else (float(count("dim", dim)), NON_NEGATIVE)
-        target = PowerLawTarget(numbers("target_decay", target_decay, rule if endless else FINITE))
-        return Task(modes, PowerLawModes(numbers("decay", decay, rule), modes), target, noise_variance)
+        is_one_number = is_concrete(dim) and np.ndim(dim) == 0
+        is_infinite = is_one_number and bool(np.asarray(dim) == np.inf)
+        dim = numbers("dim", dim, _INFINITE if is_infinite else _MODE_COUNT)
+        decay = numbers("decay", decay, _SUMMABLE if is_infinite else NON_NEGATIVE)
+        target_decay = numbers("target_decay", target_decay, _SUMMABLE if is_infinite else FINITE)
+        count = float(dim) if is_one_number and dim == np.round(dim) else None
+
+        if isinstance(test, Shift) and test._moves_inputs_or_teacher():
+            if count is None or is_infinite or decay.ndim or target_decay.ndim:
+                raise ValueError(
+                    "a test covariance or teacher lists every mode, so it needs one whole, finite, concrete dim and "
+                    "one value of each exponent: give a dim, and batch exponents with jax.vmap"
+                )
+            j = np.arange(1.0, count + 1)
+            # With multiplicities, no eigenvalue is taken for an eigensolver's rounding.
+            return Task.from_kernel(j**-decay, j**-target_decay, noise_variance, np.ones(j.size), test)
+
+        if count is None and not is_concrete(dim):
+            dim = mark(dim, _MODE_COUNT.holds(dim), np.nan)
+        if not is_concrete(decay, target_decay):
+            valid = _SUMMABLE.holds(decay) & _SUMMABLE.holds(target_decay) if is_infinite else decay >= 0
+            target_decay = mark(target_decay, valid, np.nan)
+        spectrum = PowerLawModes(decay, count, dim if count is None else None)
+        return Task(dim, spectrum, PowerLawTarget(target_decay), noise_variance, test)
 
     @staticmethod
-    def from_data(X: Any, y: Any) -> "Task":
+    def from_data(X: ArrayLike, y: ArrayLike) -> "Task":
         """Estimate a task from rows `X` and their targets `y`. `ridge` is scikit-learn's `alpha`."""
         from jlc.estimation.population import estimate_modes
 
         return Task.from_kernel(*estimate_modes(X, y)[:4])
 
 
-def _from_power(name: str, power: Any, values: Numbers) -> tuple[Numbers, Numbers]:
-    """The teacher that puts this power on each mode, and the power on zero eigenvalues."""
-    power = number_list(name, power, NON_NEGATIVE, values.size)
-    xp, zero = namespace(values, power), values == 0
-    if xp is np and not zero.any():
-        return np.sqrt(power / values), np.zeros(())
-    squared = xp.where(zero, 0, power) / xp.where(zero, 1, values)
-    if xp is not np:
-        # The root has an infinite slope at zero power, though the error's is finite.
-        squared = squared + xp.where(squared == 0, float(precision().tiny) ** 0.5, 0)
-    return xp.sqrt(squared), xp.where(zero, power, 0)
-
-
-def _checked_teacher(teacher: Any, spectrum: Spectrum) -> Any:
-    if isinstance(teacher, CompressedTeacher | PowerLawTarget):
-        if isinstance(teacher, PowerLawTarget):
-            fits = isinstance(spectrum, PowerLawModes)
-        else:
-            fits = isinstance(spectrum, Compressed) and np.shape(spectrum.weights) == np.shape(teacher.weights)
-        if not fits:
-            raise ValueError("the teacher of a compressed or power-law task goes with that task's spectrum only")
-        return teacher
-    if teacher is None or (teacher := numbers("teacher", teacher, FINITE)).ndim == 0:
-        return teacher
-    if not isinstance(spectrum, Empirical):
-        raise ValueError(f"teacher must be one number for a spectrum that is not Empirical, got shape {teacher.shape}")
-    return number_list("teacher", teacher, FINITE, spectrum.values.size)
-
-
-def _checked_shift(test: Shift | None, spectrum: Spectrum | None, teacher: Any) -> Shift | None:
-    if test is None:
+def _checked_teacher(teacher: ArrayLike | Target | None, spectrum: Spectrum) -> ListedTeacher | None:
+    if teacher is None:
         return None
+    if isinstance(teacher, Target):
+        return spectrum._checked_teacher(teacher)
+    teacher = numbers("teacher", teacher, FINITE)
+    return spectrum._checked_teacher(teacher) if teacher.ndim else teacher
+
+
+def _check_shift(test: Shift, has_teacher: bool) -> None:
     instance("test", test, Shift, "a Shift, such as Shift(covariance=values)")
-    if test.teacher is not None and teacher is None:
+    if test.teacher is not None and not has_teacher:
         raise ValueError("a test teacher needs a fixed training teacher, but teacher is None, which averages over all")
-    if spectrum is not None and (test.covariance is not None or test.teacher is not None):
-        values, shares, _ = spectrum._directions(test._length())
-        test._check_length(values.size)
-        full = getattr(test.covariance, "ndim", 0) == 2 and is_concrete(test.covariance, shares)
-        if full and np.any(np.asarray(test.covariance)[~np.isclose(shares[:, None], shares, atol=0)]):
+
+
+def _check_directions(test: Shift, spectrum: Spectrum) -> None:
+    """Refuse a shift whose entries do not match the spectrum's."""
+    if test.covariance is None and test.teacher is None:
+        return
+    values, shares, _ = spectrum._directions(test._listed())
+    test._check_length(values.shape[-1])
+    if test.covariance is None:
+        if isinstance(spectrum, PowerLaw) and is_concrete(spectrum.decay) and np.any(spectrum.decay >= 1):
+            raise ValueError(
+                "from decay 1 on a PowerLaw has infinite variance, so another teacher's error is infinite: "
+                "list its eigenvalues with Empirical(spectrum.eigenvalues(dim))"
+            )
+    elif test.covariance.ndim == 2 and is_concrete(test.covariance, shares):
+        unequal = ~np.isclose(shares[:, None], shares, atol=0)
+        if np.asarray(test.covariance)[unequal].any():
             raise ValueError("the test covariance can couple only eigenvalues of equal multiplicity")
-    return test
+
+
+def _kernel_test_covariance(covariance: Floats, values: Floats, power: Floats, test_power: Floats) -> Floats:
+    """The test covariance of `from_kernel`, if powers can describe the error under it. A traced one is NaN if not."""
+    variances = covariance.diagonal() if covariance.ndim == 2 else covariance
+    unbounded = ((values == 0) & (test_power > 0) & (variances > 0)).any()
+    # The error has a term wᵢ·Σ′ᵢⱼ·wⱼ, whose sign the powers do not give.
+    has_power = (power > 0) | (test_power > 0)
+    needs_signs = np.zeros((), bool)
+    if covariance.ndim == 2:
+        needs_signs = has_power[:, None] & has_power & ~np.eye(values.size, dtype=bool)
+    coupled = needs_signs & (covariance != 0)
+
+    if is_concrete(unbounded) and unbounded:
+        raise ValueError("a mode with target power and no training eigenvalue can have no test variance")
+    if is_concrete(coupled) and coupled.any():
+        i, j = np.argwhere(coupled)[0]
+        raise ValueError(
+            f"the test covariance couples modes {i} and {j}, so the error depends on the signs of the target's "
+            "coefficients, which target_power does not give: pass them as the teacher of Task.from_covariance"
+        )
+    if is_concrete(unbounded, coupled):
+        return covariance
+    return mark(covariance, ~(needs_signs | unbounded), jnp.where(coupled | unbounded, np.nan, covariance))

@@ -13,9 +13,7 @@ from jlc.numerics.arrays import Numbers
 from jlc.numerics.measures import Measure
 from jlc.numerics.records import Record, broadcast, broadcasting
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, SAMPLES, Rule, numbers
-from jlc.problem.power_laws import PowerLawModes
-from jlc.problem.sharp_top import with_sharp_top
-from jlc.problem.spectra import Compressed, Isotropic, PowerLaw, Spectrum
+from jlc.problem.spectra import Spectrum
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -87,12 +85,4 @@ class SGD(Training):
         return optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(self.learning_rate))
 
     def _measure(self, spectrum: Spectrum, teacher: Any = None) -> tuple[Measure, Numbers]:
-        if isinstance(spectrum, PowerLaw):
-            raise ValueError(
-                "SGD has no stable learning rate on a PowerLaw, whose eigenvalues are unbounded: use GradientFlow, "
-                "Task.from_power_law, or a list such as Empirical(spectrum.eigenvalues(n))"
-            )
-        if isinstance(spectrum, Compressed):
-            raise ValueError("SGD needs the largest eigenvalues, which a compressed task has lost: pass the original")
-        exact_at_top = isinstance(spectrum, Isotropic | PowerLawModes)
-        return spectrum._measure(teacher) if exact_at_top else with_sharp_top(spectrum, teacher)
+        return spectrum._measure(teacher, sharp_top=True)

@@ -60,8 +60,9 @@ def test_eigenvalues_from_a_general_eigensolver():
     assert jlc.Empirical(np.array([2 + 0j, 1])).values.tolist() == [2, 1]
     with pytest.raises(TypeError, match="eigvalsh"):
         jlc.Empirical(np.array([2 + 1j, 1]))
-    with pytest.raises(ValueError, match=r"numpy.maximum\(values, 0\)"):
-        jlc.Empirical(np.float32([1, -1e-6]))
+    assert jlc.Empirical(np.float32([1, -1e-6])).values.tolist() == [1, 0]
+    with pytest.raises(ValueError, match=r"set every entry up to 0.0001 to zero"):
+        jlc.Empirical([1, -5e-5])
 
 
 def test_results_are_jax_arrays_until_they_are_fetched():

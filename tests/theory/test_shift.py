@@ -91,7 +91,7 @@ SHIFTED = jlc.Task(4, test=jlc.Shift([1, 2]))
         (lambda: jlc.Shift([[1, 2], [2, 1]]), "test covariance must be positive semidefinite"),
         (lambda: jlc.Task(3, jlc.Empirical([1, 2, 3]), test=jlc.Shift([1, 2])), "must have size 3"),
         (lambda: jlc.Task(3, test=jlc.Shift(teacher=1)), "needs a fixed training teacher"),
-        (lambda: jlc.Task(3, jlc.PowerLaw(2), test=jlc.Shift(1)), "listed or Isotropic"),
+        (lambda: jlc.Task(3, jlc.PowerLaw(2), test=jlc.Shift([1, 2])), "takes single numbers"),
         (lambda: jlc.Task(3, jlc.Empirical([1, 2], [1, 2]), test=jlc.Shift(np.ones((2, 2)))), "equal multiplicity"),
         (lambda: jlc.Task.from_kernel([1, 0], [1, 1], test=jlc.Shift([1, 1])), "can have no test variance"),
         (lambda: jlc.decompose(SHIFTED, jlc.Linear(), 2), "decompose does not cover"),

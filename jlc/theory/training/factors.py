@@ -104,22 +104,26 @@ def _quadrature(law: Pareto) -> Nodes:
     is_tail = np.arange(depth.shape[-1]) == _PANELS * points.size
     nodes = scale * jnp.exp(decay * depth) / jnp.where(is_tail & (decay < 1), 1 - decay, 1)
     weights = jnp.exp(-depth) * jnp.where(is_tail, 1, width * np.append(np.tile(weights / 2, _PANELS), 0))
-    return Nodes(nodes, weights, weights)
+    return Nodes(nodes, weights, weights * nodes)
 
 
 def _stacked(measure: Measure) -> Nodes:
     if isinstance(measure, Point):
         nodes = jnp.reshape(measure.scale, (-1, 1))
-        return Nodes(nodes, jnp.ones(nodes.shape), jnp.ones(nodes.shape))
+        return Nodes(nodes, jnp.ones(nodes.shape), nodes)
     assert isinstance(measure, Nodes)
     return measure if measure.nodes.ndim == 2 else jax.tree.map(lambda leaf: leaf[None], measure)
 
 
 def _sums(stack: Nodes, fill: Array, c: Array, tilted: bool) -> Sums:
-    s, weights = stack.nodes, stack.tilted if tilted else stack.weights
+    s = stack.nodes
     inverse = reciprocal(fill[:, None] * s + c.real[..., None], c.imag[..., None], guard=precision().bits < 64)
     a, b = scaled(s, inverse), c[..., None] * inverse
-    sums = Sums(*weighted_sums(weights, a, b, a * a, a * b))
+    if tilted:
+        # w²·a = w²s/(fill·s + c). No error needs the teacher's mean of b.
+        sums = Sums(*weighted_sums(stack.power, inverse, inverse, inverse * a, inverse * b))
+    else:
+        sums = Sums(*weighted_sums(stack.weights, a, b, a * a, a * b))
     if stack.origin is None:
         return sums
     first, second = at_origin(stack, tilted)

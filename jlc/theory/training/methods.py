@@ -50,7 +50,7 @@ def flow(system: System, equation: Equation, time: Array) -> Trained:
     excess, train = _combine(fit, weights / nodes, noise)
 
     first, second = at_origin(data, tilted=True)
-    power, scaled = system.teacher**2 * factors.rank[0], data.tilted * data.nodes
+    power, scaled = system.teacher**2 * factors.rank[0], data.power
     signal, elapsed = power * (scaled.sum() + jnp.sum(first)), jnp.where(early, time, 0)
     # The time comes first, since without it a heavy tail's second moment can overflow.
     learned = 2 * power * (((elapsed * scaled) * data.nodes).sum() + elapsed * jnp.sum(second)) * means[1:].prod()
