@@ -98,13 +98,21 @@ KERNELS = {
         jlc.simulate(jax.random.key(0), TASK, kind([30], x), [5, 50]).gibbs_error
         for kind in (jlc.RandomFeatures, jlc.LearnedFeatures)
     ],
+    "simulator's gradient": jax.grad(
+        lambda x: sum(
+            jlc.simulate(jax.random.key(0), TASK, kind([30], x), [5, 50]).gibbs_error.sum()
+            for kind in (jlc.RandomFeatures, jlc.LearnedFeatures)
+        )
+    ),
     "optimiser": lambda x: (
         jlc.optimize(TASK, jlc.RandomFeatures([30]), x, over={"width": (1, 99)}, metric="test_error").value
     ),
 }
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name == "simulator's gradient" else name for name in KERNELS]
+)
 def test_kernels_lower_for_accelerators_at_full_precision(name, float32):
     text = jax.export.export(jax.jit(KERNELS[name]), platforms=["cuda", "tpu"])(np.float32(2)).mlir_module()
     assert not re.findall(r"custom_call @\w*callback|xf64>", text)

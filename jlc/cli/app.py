@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 import re
 import sys
 import traceback
@@ -21,6 +22,7 @@ from jlc.cli.startup import discard_damaged_code, keep_compiled_code, start_jax
 from jlc.cli.waiting import spinner
 
 _BAD_INPUT, _BAD_FLAGS, _INTERNAL_ERROR = 1, 2, 70
+_INTERRUPTED = 130
 
 
 def _with_jax(command: Callable[..., None]) -> Callable[..., None]:
@@ -62,6 +64,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Importing and tracing make many objects that last. The collector would walk them often, and again at exit.
     gc.set_threshold(500_000)
     status = _run(sys.argv[1:])
+    if status == _INTERRUPTED:
+        # XLA may still be at work on another thread, and Python's own exit would pull its libraries from under it.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
     gc.freeze()
     return status
 
@@ -73,6 +80,8 @@ def _run(arguments: Sequence[str]) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return app(others or ["--help"], prog_name="jlc", standalone_mode=False) or 0
+    except (KeyboardInterrupt, typer.Abort):
+        return _INTERRUPTED
     except Exception as error:
         if "--debug" in arguments:
             traceback.print_exc()

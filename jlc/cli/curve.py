@@ -9,7 +9,7 @@ import typer
 
 import jlc
 from jlc.cli.flags import METRICS, Metric, Problem, number, number_range, with_problem
-from jlc.cli.reports import PICTURES, picture, print_table, show, warn_unsolved
+from jlc.cli.reports import PICTURES, picture, print_table, show
 from jlc.cli.training import check_metric, describe_training
 from jlc.files.writing import check_destination, save_columns
 
@@ -38,6 +38,8 @@ def curve(
     """Predict a learning curve, and optionally check it by simulation."""
     import jax
 
+    from jlc.theory.status import warn_of
+
     check_destination("--output", output, (".csv", ".json"), *problem.files)
     check_destination("--plot", plot, PICTURES, *problem.files)
     axis, text = _axis(problem, samples)
@@ -57,8 +59,10 @@ def curve(
     # One call serves the table and the plot's smooth line, so that it compiles once.
     line = (np.geomspace if logarithmic else np.linspace)(sizes.min() or logarithmic, sizes.max(), _LINE_POINTS)
     everywhere = np.concatenate([sizes, line])
-    prediction = jax.device_get(jlc.predict(task, *at(everywhere)))
-    warn_unsolved(prediction.status[: sizes.size])
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        prediction = jax.device_get(jlc.predict(task, *at(everywhere)))
+    # The warning counts only the points that were asked for.
+    warn_of(*jax.tree.map(lambda field: field[: sizes.size], (prediction.status, prediction.equivalence_ratio)))
     if model.training is None:
         _warn_of_the_limit(task, model, sizes, prediction)
     elif (prediction.status == jlc.Status.UNSTABLE).any():
@@ -70,7 +74,7 @@ def curve(
         columns["equivalence_ratio"] = prediction.equivalence_ratio[: sizes.size]
     columns["phase"] = [jlc.Phase(phase).name.lower() for phase in prediction.phase[: sizes.size]]
     if simulate:
-        simulation = jax.device_get(_simulate(task, *at(sizes), simulate, seed))
+        simulation = jax.device_get(jlc.simulate(jax.random.key(seed), task, *at(sizes), trials=simulate))
         columns |= {f"simulated_{name}": values for name, values in vars(simulation).items() if values is not None}
 
     title = _describe(task, model) + describe_training(model)
@@ -122,7 +126,9 @@ def _warn_of_the_limit(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, 
     if spectrum.decay < 0.5 or not prediction.zeta[first] * sizes[first] < 10 * spectrum.decay:
         return
     listed = jlc.Task(task.dim, jlc.Empirical(spectrum.eigenvalues(round(float(task.dim)))), None, task.noise_variance)
-    limit, finite = float(prediction.excess_error[first]), float(jlc.predict(listed, model, sizes[first]).excess_error)
+    limit = float(prediction.excess_error[first])
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        finite = float(jlc.predict(listed, model, sizes[first]).excess_error)
     if limit > 1.1 * finite:
         warnings.warn(
             f"--decay is the limit of many modes, which overshoots while few are learned. At {show(sizes[first])} "
@@ -130,21 +136,6 @@ def _warn_of_the_limit(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, 
             "For those, add --teacher 0",
             stacklevel=2,
         )
-
-
-def _simulate(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, trials: int, seed: int) -> "jlc.Simulation":
-    import jax
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from jlc.simulation.trials import run_trials
-
-    console = Console(stderr=True)
-    console.quiet = not console.is_terminal
-    with Progress(console=console, transient=True) as progress:
-        bar = progress.add_task(f"Simulating {trials} trials", total=1)
-        key = jax.random.key(seed)
-        return run_trials(key, task, model, sizes, trials, advance=lambda share: progress.advance(bar, share))
 
 
 def _describe(task: "jlc.Task", model: "jlc.Model") -> str:

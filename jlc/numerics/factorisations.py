@@ -22,7 +22,12 @@ def unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     def wrapped(*matrices: Array) -> Any:
         return jax.lax.platform_dependent(*matrices, cpu=sequential_vmap(function), default=function)
 
-    wrapped.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
+    @wrapped.defjvp
+    def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Any, Any]:
+        # JAX's rule for QR leaves its products at the default precision, which on a GPU has ten bits.
+        with jax.default_matmul_precision("highest"):
+            return jax.jvp(function, primals, tangents)
+
     return wrapped
 
 
@@ -39,6 +44,7 @@ solve_lower = unbatched_on_cpu(_solve_lower)
 thin_qr = unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.qr(matrix)))
 triangular_factor = unbatched_on_cpu(lambda matrix: jnp.linalg.qr(matrix, mode="r"))
 thin_svd = unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)))
+symmetric_eigenvectors = unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
 _inverse_cholesky = unbatched_on_cpu(lambda matrix: _solve_lower(_cholesky(matrix), jnp.eye(len(matrix))))
 
 

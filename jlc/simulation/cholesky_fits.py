@@ -36,6 +36,11 @@ def largest_condition() -> float:
     return (2e-8 if precision().bits == 64 else 2e-3) / float(precision().eps)
 
 
+def _rounding(condition: Array) -> Array:
+    """Errors were measured at up to 0.3·ε·condition, and mostly at a tenth of that."""
+    return precision().eps * jax.lax.stop_gradient(condition) / 3
+
+
 def fit_by_cholesky(problem: Regression, setup: Setup, layout: Layout) -> Fits:
     """Fit at each of the setup's sample counts. This squares the features' condition number."""
     sizes, added = setup.n_samples, setup.n_samples < setup.turning_point
@@ -63,7 +68,7 @@ def _add_rows(problem: Regression, ridge: Array, sizes: Array, count: int) -> Fi
     scale = prior if problem.test is None else squared_norms(problem.features(rows)).mean()
     condition = scale * matmul(included, inverse) + divide(prior, spread, spread > 0, jnp.inf)
     weights, norms = matmul(included * surprises, directions), matmul(included, surprises**2)
-    return Fits(weights, spread, norms, condition < largest_condition())
+    return Fits(weights, spread, norms, _rounding(condition), condition < largest_condition())
 
 
 def _remove_rows(problem: Regression, ridge: Array, sizes: Array, layout: Layout) -> Fits:
@@ -84,7 +89,7 @@ def _remove_rows(problem: Regression, ridge: Array, sizes: Array, layout: Layout
 
     condition = (_scaled_inverse_trace(gram, white) + cancellation) * (1 + matmul(removed, inverse) / layout.rank)
     spread = ridge * variance + problem.hidden_variance
-    return Fits(weights, spread, jnp.ones(sizes.shape), condition < largest_condition())
+    return Fits(weights, spread, jnp.ones(sizes.shape), _rounding(condition), condition < largest_condition())
 
 
 def _narrow(problem: Regression, ridge: Array, layout: Layout) -> tuple[Array, Array]:

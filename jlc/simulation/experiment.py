@@ -7,9 +7,20 @@ sizes are padded with zero variances to one shape, so that they share compiled c
 from typing import NamedTuple
 
 import numpy as np
+from jax import Array
 
 from jlc.numerics.arrays import Numbers
 from jlc.simulation.scale_prior import ScalePrior
+
+
+class Errors(NamedTuple):
+    """What a trial measures, at each point of its curve."""
+
+    excess: Array
+    gibbs: Array
+    train: Array
+    rounding: Array
+    """An estimate of the mean square that rounding adds to each of the others."""
 
 
 class TestSet(NamedTuple):

@@ -1,12 +1,13 @@
 """The trials of converged fits: draw, fit at every sample count, and measure the errors."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import matmul
 from jlc.numerics.marks import mark
 from jlc.simulation.cholesky_fits import fit_by_cholesky
-from jlc.simulation.experiment import Layout, Setup
+from jlc.simulation.experiment import Errors, Layout, Setup
 from jlc.simulation.jobs import Outcome, Trial
 from jlc.simulation.learned import fit_by_svd, rescale
 from jlc.simulation.qr_fits import fit_by_qr
@@ -25,8 +26,9 @@ def measure(problem: Regression, target: Array, fits: Fits, setup: Setup) -> Out
     excess = squared_norms(problem.predictions(weights) - target)
     gibbs = excess + setup.prior_variance * jnp.where(fits.accurate, fits.spread, 0)
     residuals = (matmul(weights, problem.inputs.T) - problem.labels) * prefixes(setup.n_samples, problem.labels.size)
-    errors = jnp.stack([excess, gibbs, squared_norms(residuals) / setup.n_samples])
-    return Outcome(errors, fits.accurate & jnp.isfinite(gibbs))
+    rounding = jax.lax.stop_gradient(jnp.where(fits.accurate, fits.rounding, 0) ** 2 * squared_norms(target))
+    errors = Errors(excess, gibbs, squared_norms(residuals) / setup.n_samples, rounding)
+    return Outcome(jnp.stack(errors), fits.accurate & jnp.isfinite(gibbs))
 
 
 def _cholesky_trial(key: Array, setup: Setup, wanted: Array, layout: Layout) -> Outcome:

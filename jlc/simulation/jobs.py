@@ -6,36 +6,65 @@ nor the number of setups is in the compiled code. A job's key depends on its tri
 
 import math
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, namespace
+from jlc.numerics.arrays import namespace
 from jlc.numerics.vmapping import any_in_batch
 from jlc.runtime.compiling import compiled
 from jlc.runtime.hardware import cpu_cores, device_memory, in_parallel
+from jlc.simulation.watching import Watch
 
+PyTree: TypeAlias = Any
+"""A trial's own numbers, which this module only slices and passes on."""
+
+MOST_STEPS = 10**9
+"""Steps are counted in 32 bits."""
 _CPU_BATCH_BYTES = 1 << 20
 """A batch on a CPU should stay in the cache."""
 _CALL_BYTES = 1 << 24
 """Roughly how much work one call does, between reports of progress."""
 _LARGEST_BATCH = 4096
 """A batch is filled up however few the trials are, and this many already occupy an accelerator."""
+_BRIEF_SECONDS = 0.1
+"""A program whose last call took less is simply waited for."""
+_STRETCH_SECONDS = 0.25
+"""How long a trial of many steps runs, between reports of progress."""
+_STRETCH_GROWTH = 32
 
 
 class Outcome(NamedTuple):
     """A trial's values, of shape (quantities, points), and at which points they can be trusted."""
 
-    values: Numbers
-    ok: Numbers
+    values: Array | np.ndarray
+    ok: Array | np.ndarray
 
 
-Trial = Callable[[Array, Any, Array, Any], Outcome]
+Trial = Callable[[Array, PyTree, Array, Any], Outcome]
 """A function at a module's top level, of a key, a setup, the points that are wanted, and a layout."""
+
+
+class Stepwise(NamedTuple):
+    """A trial of many steps, which can pause. Each stage takes a `Trial`'s arguments, and then those named here."""
+
+    start: Callable[..., tuple[PyTree, PyTree]]
+    """Gives what was drawn, and the state before the first step."""
+    advance: Callable[..., PyTree]
+    """From what was drawn, a state and a step's number, gives the state after that step or the trial's last."""
+    finish: Callable[..., Outcome]
+    """From what was drawn and the last state."""
+    steps: Callable[[PyTree], int]
+    """The most steps that any of some concrete setups takes."""
+
+    def __call__(self, *arguments: PyTree) -> Outcome:
+        drawn, state = self.start(*arguments)
+        return self.finish(*arguments, drawn, self.advance(*arguments, drawn, state, MOST_STEPS))
 
 
 class Experiment(NamedTuple):
@@ -43,8 +72,8 @@ class Experiment(NamedTuple):
 
     methods: tuple[Trial, ...]
     """They give the same outcome for a key. Each runs only on the trials that those before it could not finish."""
-    setups: Any
-    wanted: Numbers
+    setups: PyTree
+    wanted: Array | np.ndarray
     layout: Hashable
     trial_bytes: int
 
@@ -53,83 +82,167 @@ class Experiment(NamedTuple):
         return {"method": self.methods[method], "layout": self.layout, "batch": 1 if method else batch}
 
 
+class Jobs(NamedTuple):
+    """The jobs of one call, each with a row in every leaf."""
+
+    numbers: Array | np.ndarray
+    """Of their trials."""
+    setups: PyTree
+    wanted: Array | np.ndarray
+
+
 def batch_size(trial_bytes: int) -> int:
     """How many jobs to vectorise on the default device."""
     budget = _CPU_BATCH_BYTES if jax.default_backend() == "cpu" else min(device_memory() / 8, 1 << 32)
     return int(np.clip(budget // trial_bytes, 1, _LARGEST_BATCH))
 
 
-def outcomes(key: Array, experiment: Experiment, trials: int, batch: int) -> Iterator[tuple[int, Outcome]]:
+def outcomes(
+    key: Array, experiment: Experiment, trials: int, batch: int, watch: Watch | None = None
+) -> Iterator[tuple[int, Outcome]]:
     """Every trial of a concrete experiment, in blocks of shape (trials, setups, …), each with its first setup's row."""
-    count, batch_bytes = len(experiment.wanted), batch * experiment.trial_bytes
+    setups = len(experiment.wanted)
+    batch_bytes = batch * experiment.trial_bytes
     capacity = batch * int(np.clip(_CALL_BYTES // batch_bytes, 1, 8))
-    across = min(count, capacity)
-    along = capacity // across
-    kernels, compiling = {}, threading.Lock()
-
-    def execute(method: int, *jobs: Any) -> Outcome | None:
-        if method and not jobs[-1].any():
-            return None
-        # Otherwise each thread would compile the kernel for itself.
-        with compiling:
-            if method not in kernels:
-                kernels[method] = compiled(run_jobs, key, *jobs, **experiment.static(method, batch))
-                kernels[method].lower(key, *jobs).compile()
-        values, ok = kernels[method](key, *jobs)
-        return Outcome(np.asarray(values, np.float64), np.asarray(ok))
+    setups_in_call = min(setups, capacity)
+    trials_in_call = capacity // setups_in_call
+    caller = _Caller(key, experiment, batch, capacity * experiment.trial_bytes, watch or Watch())
 
     def call(first: tuple[int, int]) -> tuple[int, Outcome]:
-        rows, numbers = np.arange(first[0], min(first[0] + across, count)), np.arange(first[1], first[1] + along)
-        return first[0], run_block(execute, experiment, rows, numbers[numbers < trials], trials, capacity)
+        row, number = first
+        rows = np.arange(row, min(row + setups_in_call, setups))
+        numbers = np.arange(number, min(number + trials_in_call, trials))
+        return row, run_block(caller.execute, experiment, rows, numbers, trials, capacity)
 
-    rows, numbers = range(0, count, across), range(0, trials, along)
-    workers = min(len(rows) * len(numbers), int(device_memory() / (4 * batch_bytes)))
-    firsts = ((row, number) for row in rows for number in numbers)
+    first_rows = range(0, setups, setups_in_call)
+    first_numbers = range(0, trials, trials_in_call)
+    workers = min(len(first_rows) * len(first_numbers), int(device_memory() / (4 * batch_bytes)))
+    firsts = ((row, number) for row in first_rows for number in first_numbers)
     return in_parallel(call, firsts, min(workers, cpu_cores()) if workers > 1 else 1)
 
 
+class _Caller:
+    """Calls the compiled programs of one concrete experiment, from any thread, and reports the progress."""
+
+    def __init__(self, key: Array, experiment: Experiment, batch: int, call_bytes: int, watch: Watch) -> None:
+        self._key = key
+        self._experiment = experiment
+        self._batch = batch
+        self._watch = watch
+        self._programs: dict[Hashable, Callable[..., PyTree]] = {}
+        self._seconds: dict[Hashable, float] = {}
+        self._compiling = threading.Lock()
+        # A step reads no more than its trial's memory, so this many steps are brief.
+        self._stretch = math.ceil(32 * _CALL_BYTES / call_bytes)
+
+    def execute(self, index: int, jobs: Jobs) -> Outcome | None:
+        """The outcome of the method of this index, or `None` if the earlier ones have left it nothing."""
+        if index and not jobs.wanted.any():
+            return None
+        method = self._experiment.methods[index]
+        trials = 0 if index else np.count_nonzero(jobs.wanted.any(axis=1))
+        if isinstance(method, Stepwise):
+            values, ok = self._in_stretches(index, method, jobs, trials)
+        else:
+            (values, ok), _ = self._call(index, method, jobs)
+            self._watch.advance(trials)
+        return Outcome(np.asarray(values, np.float64), np.asarray(ok))
+
+    def _in_stretches(self, index: int, method: Stepwise, jobs: Jobs, trials: int) -> Outcome:
+        (drawn, state), _ = self._call(index, method.start, jobs)
+        steps = max(method.steps(jobs.setups), 1)
+        taken = 0
+        while taken < steps:
+            stretch = min(self._stretch, steps - taken)
+            taken += stretch
+            until = np.full(len(jobs.numbers), taken, np.int32)
+            state, seconds = self._call(index, method.advance, jobs, drawn, state, until)
+            self._watch.advance(trials * stretch / steps)
+            self._stretch = math.ceil(stretch * _STRETCH_SECONDS / max(seconds, _STRETCH_SECONDS / _STRETCH_GROWTH))
+        return self._call(index, method.finish, jobs, drawn, state)[0]
+
+    def _call(self, index: int, function: Callable[..., PyTree], jobs: Jobs, *more: PyTree) -> tuple[PyTree, float]:
+        """Its result for each job, and the seconds that it ran."""
+        arguments = (self._key, *jobs, *more)
+        # Otherwise each thread would compile the program for itself.
+        with self._compiling:
+            if function not in self._programs:
+                self._watch.advance(0)
+                static = self._experiment.static(index, self._batch) | {"method": function}
+                self._programs[function] = _compile(arguments, static)
+        began = time.perf_counter()
+        result = self._programs[function](*arguments)
+        if self._seconds.get(function, math.inf) > _BRIEF_SECONDS:
+            self._watch.wait_for(jax.tree.leaves(result)[0])
+        jax.block_until_ready(result)
+        self._seconds[function] = seconds = time.perf_counter() - began
+        return result, seconds
+
+
+def _compile(arguments: tuple[PyTree, ...], static: dict[str, Any]) -> Callable[..., PyTree]:
+    program: Any = compiled(run_jobs, *arguments, **static)
+    program.lower(*arguments).compile()
+    return program
+
+
 def run_block(
-    execute: Callable[..., Outcome | None],
+    execute: Callable[[int, Jobs], Outcome | None],
     experiment: Experiment,
-    rows: Numbers,
-    numbers: Numbers,
+    rows: Array | np.ndarray,
+    numbers: Array | np.ndarray,
     trials: int,
     capacity: int,
 ) -> Outcome:
     """The trials of these numbers for the setups in these rows, as `capacity` jobs. Values that are not ok are 0.
 
-    `execute` takes the index of a method, and the arrays that follow the key in `run_jobs`.
+    `execute` takes the index of a method, and the jobs.
     """
-    xp, jobs, shape = namespace(rows), np.arange(capacity), (len(numbers), len(rows))
-    row, number = rows[jobs % shape[1]], numbers[jobs // shape[1] % shape[0]].astype(np.int32)
+    xp = namespace(rows)
+    shape = (len(numbers), len(rows))
+    job = np.arange(capacity)
+    row = rows[job % len(rows)]
+    number = numbers[job // len(rows) % len(numbers)].astype(np.int32)
     setups = jax.tree.map(lambda leaf: leaf[row], experiment.setups)
-    wanted = experiment.wanted[row] & ((jobs < math.prod(shape)) & (number < trials))[:, None]
+    is_real = (job < math.prod(shape)) & (number < trials)
+    wanted = experiment.wanted[row] & is_real[:, None]
 
-    values, missing = 0.0, wanted
+    values = xp.zeros(())
+    missing = wanted
     for method in range(len(experiment.methods)):
-        if outcome := execute(method, number, setups, missing):
-            values, missing = xp.where((missing & outcome.ok)[:, None], outcome.values, values), missing & ~outcome.ok
+        if outcome := execute(method, Jobs(number, setups, missing)):
+            values = xp.where((missing & outcome.ok)[:, None], outcome.values, values)
+            missing = missing & ~outcome.ok
     found = Outcome(values, wanted & ~missing)
     return jax.tree.map(lambda leaf: leaf[: math.prod(shape)].reshape(shape + leaf.shape[1:]), found)
 
 
 def run_jobs(
-    key: Array, numbers: Array, setups: Any, wanted: Array, *, method: Trial, layout: Hashable, batch: int
-) -> Outcome:
-    """The compiled kernel: each job's outcome, in vectorised batches. A batch with nothing wanted is skipped."""
+    key: Array,
+    numbers: Array,
+    setups: PyTree,
+    wanted: Array,
+    *more: PyTree,
+    method: Callable[..., PyTree],
+    layout: Hashable,
+    batch: int,
+) -> PyTree:
+    """The compiled program: each job's result, in vectorised batches. A batch with nothing wanted is skipped."""
 
-    def job(number: Array, setup: Any, wanted: Array) -> Outcome:
-        return method(jax.random.fold_in(key, number), setup, wanted, layout)
+    def job(number: Array, setup: PyTree, wanted: Array, *more: PyTree) -> PyTree:
+        return method(jax.random.fold_in(key, number), setup, wanted, layout, *more)
 
     # With `jit`, finding the shapes costs no second trace.
-    function, axis = (jax.jit(job), ()) if batch == 1 else (jax.jit(jax.vmap(job)), (batch,))
+    function = jax.jit(job if batch == 1 else jax.vmap(job))
+    batch_axis = () if batch == 1 else (batch,)
 
-    def run_batch(jobs: tuple[Any, ...]) -> Outcome:
+    def run_batch(jobs: tuple[PyTree, ...]) -> PyTree:
         shapes = jax.eval_shape(function, *jobs)
         return jax.lax.cond(any_in_batch(jobs[2]), function, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *jobs)
 
     def fold(leaf: Array) -> Array:
-        return leaf.reshape(len(leaf) // batch, *axis, *leaf.shape[1:])
+        return leaf.reshape(len(numbers) // batch, *batch_axis, *leaf.shape[1:])
 
-    batches = jax.lax.map(run_batch, jax.tree.map(fold, (numbers, setups, wanted)))
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[1 + len(axis) :]), batches)
+    def unfold(leaf: Array) -> Array:
+        return leaf.reshape(len(numbers), *leaf.shape[1 + len(batch_axis) :])
+
+    return jax.tree.map(unfold, jax.lax.map(run_batch, jax.tree.map(fold, (numbers, setups, wanted, *more))))

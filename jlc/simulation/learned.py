@@ -37,7 +37,7 @@ def fit_by_svd(problem: Regression, setup: Setup, prior: ScalePrior, wanted: Arr
         basis, triangle = thin_qr(features.T)
         features, mixing, hidden = triangle.T, matmul(mixing, basis), unexplained_variance(problem, basis)
     narrow = problem._replace(mixing=mixing, hidden_variance=hidden)
-    skipped = Fits(jnp.zeros(len(mixing)), jnp.ones(()), jnp.ones(()), jnp.array(False))
+    skipped = Fits(jnp.zeros(len(mixing)), jnp.ones(()), jnp.ones(()), jnp.ones(()), jnp.array(False))
 
     @jax.checkpoint
     def at(job: tuple[Array, Array]) -> Fits:
@@ -77,4 +77,4 @@ def _fit(problem: Regression, features: Array, setup: Setup, prior: ScalePrior, 
     noise_floor = precision().eps * singular[0]
     error = noise_floor * jnp.where(seen, (singular + noise_floor) * matmul(weights, gains), 0).max()
     accurate = error < (1e-4 if precision().bits == 64 else 1e-2)
-    return Fits(matmul(mean, directions), spread, jnp.ones(()), accurate & posterior.resolved)
+    return Fits(matmul(mean, directions), spread, jnp.ones(()), error, accurate & posterior.resolved)

@@ -120,7 +120,9 @@ def _svd_trial(key: Array, setup: NetworkSetup, wanted: Array, layout: NetworkLa
         return jax.lax.cond(point[1], fit, lambda _: (jnp.zeros(len(problem.mixing)), jnp.zeros(())), point[0])
 
     weights, spread = jax.lax.map(fit_if_wanted, (readout.n_samples, wanted))
-    return measure(problem, target, Fits(weights, spread, jnp.ones(wanted.shape), wanted), readout)
+    return measure(
+        problem, target, Fits(weights, spread, jnp.ones(wanted.shape), jnp.zeros(wanted.shape), wanted), readout
+    )
 
 
 METHODS = (_cholesky_trial, _qr_trial, _svd_trial)

@@ -22,7 +22,7 @@ def fit_by_qr(problem: Regression, ridge: Array, sizes: Array, wanted: Array, la
     """Fit at the wanted sample counts, and at others that come free."""
     narrow, below = _narrow(problem, layout.rank), sizes < problem.rank
     ones = jnp.ones(sizes.size)
-    fits = Fits(jnp.zeros((sizes.size, len(problem.mixing))), ones, ones, jnp.zeros(sizes.size, bool))
+    fits = Fits(jnp.zeros((sizes.size, len(problem.mixing))), ones, ones, ones, jnp.zeros(sizes.size, bool))
     # Narrowing is exact only if the rank is among the columns kept.
     same = narrow if layout.rank < layout.rows else problem
     fits = jax.lax.cond(
@@ -76,11 +76,11 @@ def _add_samples(problem: Regression, ridge: Array, sizes: Array, count: int) ->
     spread = unexplained_variance(problem, basis) + matmul(1 - included, problem.mean_squares(directions))
 
     gains, feature_variances = squared_norms(white), squared_norms(features.T) / jnp.maximum(sizes.max(), 1)
-    accurate = _is_accurate(matmul(included, gains * matmul(readouts**2, feature_variances)))
+    rounding = _rounding(matmul(included, gains * matmul(readouts**2, feature_variances)))
     # Householder's method keeps each feature's own scale only while the samples are independent at this precision.
     independent = matmul(included, gains) * matmul(included, squared_norms(features)) * precision().eps ** 2 < 0.1
     weights = matmul(included * surprises, directions)
-    return Fits(weights, spread, matmul(included, surprises**2), accurate & independent)
+    return Fits(weights, spread, matmul(included, surprises**2), rounding, _is_accurate(rounding) & independent)
 
 
 def _remove_samples(problem: Regression, ridge: Array, top: Array, removals: Array, reach: int) -> Fits:
@@ -96,11 +96,13 @@ def _remove_samples(problem: Regression, ridge: Array, top: Array, removals: Arr
     triangle = triangular_factor(jnp.vstack([design, _root(penalties)]))
     readouts, included = _invert(triangle[:-1, :-1])[:, :width], prefixes(width + removals, width + reach)
     directions = problem.weights(readouts)
+    rounding = _rounding(matmul(included, matmul(readouts**2, squared_norms(features.T) / top)))
     return Fits(
         matmul(included * triangle[:-1, -1], directions),
         ridge * matmul(included, problem.mean_squares(directions)) + problem.hidden_variance,
         jnp.ones(removals.shape),
-        _is_accurate(matmul(included, matmul(readouts**2, squared_norms(features.T) / top))),
+        rounding,
+        _is_accurate(rounding),
     )
 
 
@@ -116,10 +118,14 @@ def _invert(triangle: Array) -> Array:
     return jnp.where(jnp.abs(inverse) < limit, inverse, limit)
 
 
-def _is_accurate(amplification: Array) -> Array:
+def _rounding(amplification: Array) -> Array:
     """Rounding each feature acts as label noise of size ε‖Dv‖, for the features' root mean squares D.
 
     `amplification` is the variance that unit label noise gives to Dv. Errors were measured at up to
     ten times this estimate.
     """
-    return precision().eps * jnp.sqrt(amplification) < (1e-5 if precision().bits == 64 else 1e-4)
+    return 10 * precision().eps * jnp.sqrt(jax.lax.stop_gradient(amplification) + 1)
+
+
+def _is_accurate(rounding: Array) -> Array:
+    return rounding < (1e-4 if precision().bits == 64 else 1e-3)

@@ -60,11 +60,16 @@ class Fits(NamedTuple):
     """The posterior variance of a prediction, for a prior variance of 1."""
     norms: Array
     """‖v‖², at ridge 0 and below the rank. Elsewhere just some positive number."""
+    rounding: Array
+    """An estimate of the error that rounding leaves in a prediction, relative to the labels."""
     accurate: Array
 
 
 def squared_norms(rows: Array) -> Array:
-    """Over the last axis. On a CPU, XLA runs this product much faster than a sum."""
+    """Over the last axis. On a CPU, XLA runs this product much faster than a sum.
+
+    It is also safer. XLA 0.10.2 can fuse a sum with the product that feeds it, and then gets long sums wrong.
+    """
     return matmul(rows**2, jnp.ones(rows.shape[-1]))
 
 

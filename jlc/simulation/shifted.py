@@ -1,11 +1,12 @@
 """Trials whose errors are measured on another test distribution."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, divide, is_concrete, matmul, namespace
-from jlc.numerics.factorisations import thin_svd
+from jlc.numerics.arrays import Numbers, divide, is_concrete, matmul, namespace, precision
+from jlc.numerics.factorisations import symmetric_eigenvectors, thin_svd
 from jlc.problem.spectra import Empirical, listed_indices
 from jlc.problem.tasks import Task
 from jlc.runtime.hardware import device_memory, require_memory
@@ -26,13 +27,13 @@ def list_test(task: Task, dims: np.ndarray, variances: Numbers, teacher: Numbers
     xp, covariance = namespace(task.test, variances, teacher), task.test.covariance
 
     if covariance is None:
-        root = xp.sqrt(variances)[:, None] * np.eye(dim)
+        root = _roots(variances)[:, None] * np.eye(dim)
     elif covariance.ndim < 2:
-        root = xp.diag(xp.sqrt((covariance * np.ones(entry.max() + 1 if listed == 1 else listed))[entry] / dim))
+        root = xp.diag(_roots((covariance * np.ones(entry.max() + 1 if listed == 1 else listed))[entry] / dim))
     else:
         # An entry stands for a multiple of the identity, which couples only copies of the same number.
         copy = np.arange(dim) - np.searchsorted(entry, entry)
-        root = _root(covariance[entry[:, None], entry] * (copy[:, None] == copy) / dim)
+        root = _matrix_root(covariance / dim)[entry[:, None], entry] * (copy[:, None] == copy)
     moved = task.test.teacher
     change = 0 * teacher if moved is None else (moved[entry] if moved.ndim else moved) - teacher
     order = xp.argsort(-variances, axis=1, stable=True)
@@ -40,11 +41,39 @@ def list_test(task: Task, dims: np.ndarray, variances: Numbers, teacher: Numbers
     return TestSet(root, xp.take_along_axis(teacher, order, axis=1), xp.take_along_axis(change, order, axis=1))
 
 
-def _root(covariance: Numbers) -> Numbers:
+def _roots(variances: Numbers) -> Numbers:
+    """The floor gives a root a finite slope, so that its square has the true one at a variance of 0."""
+    return namespace(variances).sqrt(variances + precision().tiny / precision().eps)
+
+
+def _matrix_root(covariance: Numbers) -> Numbers:
+    """The symmetric root. A traced matrix that is no covariance gives NaN."""
     if not is_concrete(covariance):
-        return jnp.linalg.cholesky(covariance).T
+        return _traced_root(covariance)
     values, vectors = np.linalg.eigh(covariance)
-    return (vectors * np.sqrt(values.clip(0))).T
+    return (vectors * np.sqrt(values.clip(0))) @ vectors.T
+
+
+@jax.custom_jvp
+def _traced_root(covariance: Array) -> Array:
+    roots, vectors = _roots_of_eigenvalues(covariance)
+    return matmul(vectors * roots, vectors.T)
+
+
+@_traced_root.defjvp
+def _traced_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """R·dR + dR·R = dΣ, solved in the eigenbasis. Unlike the eigenvectors' rule, this holds at repeated values."""
+    roots, vectors = _roots_of_eigenvalues(*primals)
+    change = matmul(vectors.T, matmul((tangents[0] + tangents[0].T) / 2, vectors)) / (roots[:, None] + roots)
+    return _traced_root(*primals), matmul(vectors, matmul(change, vectors.T))
+
+
+def _roots_of_eigenvalues(covariance: Array) -> tuple[Array, Array]:
+    values, vectors = symmetric_eigenvectors(covariance)
+    # Zeros come out at rounding size, with either sign. They are raised to it, where the root has a slope.
+    rounding = precision().eps * values[-1]
+    is_covariance = values[0] >= -jnp.sqrt(precision().eps) * values[-1]
+    return jnp.where(is_covariance, _roots(jnp.maximum(values, rounding)), jnp.nan), vectors
 
 
 def draw_trial(key: Array, setup: Setup, layout: Layout) -> tuple[Regression, Array]:

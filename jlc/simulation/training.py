@@ -14,7 +14,8 @@ from jax import Array
 from jlc.numerics.arrays import Numbers, divide, matmul, precision
 from jlc.numerics.factorisations import thin_svd
 from jlc.numerics.marks import mark
-from jlc.simulation.jobs import Outcome
+from jlc.simulation.jobs import Outcome, Stepwise
+from jlc.simulation.regression import squared_norms
 from jlc.simulation.variates import normal
 
 DIVERGED = 1000
@@ -53,44 +54,81 @@ class _Rows(NamedTuple):
     weights: Array
 
     def error(self, readout: Array) -> Array:
-        return (self.weights * (matmul(self.features, readout) - self.labels) ** 2).sum()
+        return matmul((matmul(readout, self.features.T) - self.labels) ** 2, self.weights)
 
 
-def train(key: Array, run: Run, wanted: Array, layout: RunLayout) -> Outcome:
-    """The excess and the training error at each stop."""
-    network_key, data_key, batch_key = jax.random.split(key, 3)
+class _Drawn(NamedTuple):
+    gains: Array
+    target: Array
+    unreachable: Array
+    spread: Array
+    data: _Rows | None
+
+    def rows(self, key: Array, count: int) -> tuple[Array, Array]:
+        table = normal(key, count, self.gains.size + 1)
+        return table[:, 1:] * self.gains, matmul(table[:, 1:], self.target) + self.spread * table[:, 0]
+
+
+def _draw(key: Array, run: Run, layout: RunLayout) -> _Drawn:
+    network_key, data_key, _ = jax.random.split(key, 3)
     gains, target, unreachable = _network(network_key, run, layout)
     unexplained = unreachable + run.noise_variance
     # As in the converged fit, one trial's error has no derivative in a noise variance of 0.
     spread = mark(jnp.sqrt(unexplained + (unexplained == 0)), unexplained > 0, 0.0)
-
-    def draw(key: Array, count: int) -> tuple[Array, Array]:
-        table = normal(key, count, gains.size + 1)
-        return table[:, 1:] * gains, matmul(table[:, 1:], target) + spread * table[:, 0]
-
+    drawn = _Drawn(gains, target, unreachable, spread, None)
     if layout.rows is None:
         # These rows have the second moments of endless samples.
         features = jnp.eye(gains.size + 1, gains.size) * gains
-        data = _Rows(features, jnp.append(target, spread), jnp.ones(gains.size + 1))
-    else:
-        data = _Rows(*draw(data_key, layout.rows), _first(run.n_samples, layout.rows))
+        return drawn._replace(data=_Rows(features, jnp.append(target, spread), jnp.ones(gains.size + 1)))
+    return drawn._replace(data=_Rows(*drawn.rows(data_key, layout.rows), _first(run.n_samples, layout.rows)))
 
+
+def _measure(drawn: _Drawn, readouts: Array, most: float) -> Outcome:
+    data = drawn.data
+    excess = squared_norms(readouts * drawn.gains - drawn.target) + drawn.unreachable
+    fitted = data.error(readouts)
+    diverged = ~jnp.isfinite(excess + fitted) | (fitted > most * data.error(jnp.zeros_like(drawn.gains)))
+    return Outcome(jnp.stack([excess, excess, fitted, jnp.zeros_like(excess)]), jnp.cumsum(diverged) == 0)
+
+
+def flow(key: Array, run: Run, wanted: Array, layout: RunLayout) -> Outcome:
+    """The errors at each time."""
+    drawn = _draw(key, run, layout)
+    return _measure(drawn, _flow(drawn.data, run), jnp.inf)
+
+
+def _optimiser(run: Run) -> Any:
+    # Slow to import, and nothing else needs it.
+    import optax
+
+    return optax.chain(optax.add_decayed_weights(run.ridge / run.n_samples), optax.sgd(run.learning_rate))
+
+
+def _start(key: Array, run: Run, wanted: Array, layout: RunLayout) -> tuple[_Drawn, Any]:
+    drawn = _draw(key, run, layout)
+    start = jnp.zeros(drawn.gains.size)
+    progress = jnp.zeros((), jnp.int32), (start, _optimiser(run).init(start))
+    return drawn, (progress, jnp.zeros((run.stops.size, start.size)))
+
+
+def _advance(key: Array, run: Run, wanted: Array, layout: RunLayout, drawn: _Drawn, state: Any, until: Array) -> Any:
     def batches(block: Array, length: int) -> tuple[Array, Array]:
-        key, shape = jax.random.fold_in(batch_key, block), (length, layout.batch or 0)
+        own, shape = jax.random.fold_in(jax.random.split(key, 3)[2], block), (length, layout.batch or 0)
         if layout.rows is None:
-            features, labels = draw(key, shape[0] * shape[1])
+            features, labels = drawn.rows(own, shape[0] * shape[1])
             return features.reshape(*shape, -1), labels.reshape(shape)
-        chosen = jax.random.randint(key, shape, 0, run.n_samples.astype(jnp.int32), jnp.int32)
-        return data.features[chosen], data.labels[chosen]
+        chosen = jax.random.randint(own, shape, 0, run.n_samples.astype(jnp.int32), jnp.int32)
+        return drawn.data.features[chosen], drawn.data.labels[chosen]
 
-    if run.learning_rate is None:
-        readouts, most = _flow(data, run), jnp.inf
-    else:
-        # A stable step on all the samples never raises the loss.
-        readouts, most = _descend(data, batches, run, layout), DIVERGED if layout.batch else 1.001
-    excess, fitted = ((readouts * gains - target) ** 2).sum(1) + unreachable, jax.vmap(data.error)(readouts)
-    diverged = ~jnp.isfinite(excess + fitted) | (fitted > most * data.error(jnp.zeros_like(gains)))
-    return Outcome(jnp.stack([excess, excess, fitted]), jnp.cumsum(diverged) == 0)
+    return _descend(drawn.data, batches, run, layout, state, until)
+
+
+def _finish(key: Array, run: Run, wanted: Array, layout: RunLayout, drawn: _Drawn, state: Any) -> Outcome:
+    # A stable step on all the samples never raises the loss.
+    return _measure(drawn, state[1], DIVERGED if layout.batch else 1.001)
+
+
+steps = Stepwise(_start, _advance, _finish, lambda runs: int(runs.stops.max()))
 
 
 def _first(count: Array, padded: int) -> Array:
@@ -134,12 +172,18 @@ def _flow(data: _Rows, run: Run) -> Array:
     return matmul(progress * divide(values * matmul(root * data.labels, left), rates, rates > 0), right)
 
 
-def _descend(data: _Rows, batches: Callable[[Array, int], tuple[Array, Array]], run: Run, layout: RunLayout) -> Array:
+def _descend(
+    data: _Rows,
+    batches: Callable[[Array, int], tuple[Array, Array]],
+    run: Run,
+    layout: RunLayout,
+    state: Any,
+    until: Array,
+) -> Any:
     # Slow to import, and nothing else needs it.
     import optax
 
-    assert run.learning_rate is not None
-    optimiser = optax.chain(optax.add_decayed_weights(run.ridge / run.n_samples), optax.sgd(run.learning_rate))
+    optimiser = _optimiser(run)
     start = jnp.zeros(data.features.shape[1])
     # Batches are drawn a block of steps at a time, since a step costs less than a call of the generator.
     length = max(1, min(64, _DRAWN_AT_ONCE // (layout.batch * start.size))) if layout.batch else 1 << 30
@@ -147,7 +191,9 @@ def _descend(data: _Rows, batches: Callable[[Array, int], tuple[Array, Array]], 
     def loss(readout: Array, rows: _Rows) -> Array:
         return (rows.weights * optax.l2_loss(matmul(rows.features, readout), rows.labels)).sum()
 
-    def to_stop(progress: tuple[Array, Any], stop: Array) -> tuple[tuple[Array, Any], Array]:
+    def to_stop(progress: tuple[Array, Any], point: Any) -> tuple[tuple[Array, Any], Array]:
+        stop, passed = jnp.minimum(point[0], until), progress[0] > point[0]
+
         def through_block(progress: tuple[Array, Any]) -> tuple[Array, Any]:
             block = progress[0] // length
             drawn, end = batches(block, length) if layout.batch else None, jnp.minimum(stop, (block + 1) * length)
@@ -163,6 +209,6 @@ def _descend(data: _Rows, batches: Callable[[Array, int], tuple[Array, Array]], 
             return end, jax.lax.fori_loop(progress[0], end, step, progress[1])
 
         progress = jax.lax.while_loop(lambda progress: progress[0] < stop, through_block, progress)
-        return progress, progress[1][0]
+        return progress, jnp.where(passed, point[1], progress[1][0])
 
-    return jax.lax.scan(to_stop, (jnp.zeros((), jnp.int32), (start, optimiser.init(start))), run.stops)[1]
+    return jax.lax.scan(to_stop, state[0], (run.stops, state[1]))

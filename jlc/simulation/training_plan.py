@@ -12,12 +12,10 @@ from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, WIDTH, counts, nu
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.runtime.hardware import device_memory, require_memory
-from jlc.simulation.jobs import Experiment
+from jlc.simulation.jobs import MOST_STEPS, Experiment
 from jlc.simulation.listing import list_teacher, list_variances
 from jlc.simulation.planning import Plan
-from jlc.simulation.training import Run, RunLayout, train
-
-_MOST_STEPS = 10**9
+from jlc.simulation.training import Run, RunLayout, flow, steps
 
 
 def plan_training(task: Task, model: Model, n_samples: Any) -> Plan:
@@ -78,7 +76,7 @@ def plan_training(task: Task, model: Model, n_samples: Any) -> Plan:
             random_teacher=task.teacher is None,
         )
         own = jax.tree.map(lambda leaf, rows=rows: leaf[rows], runs)
-        groups.append(Experiment((train,), own, wanted[rows], layout, needed))
+        groups.append(Experiment((flow if clock == "time" else steps,), own, wanted[rows], layout, needed))
     return Plan(groups, np.argsort(points[np.concatenate(members)].ravel()).reshape(shape))
 
 
@@ -92,8 +90,8 @@ def _sample_counts(n_samples: Any) -> np.ndarray:
 
 def _steps(steps: Numbers) -> np.ndarray:
     whole = counts("steps", steps, least=0)
-    if whole.max() > _MOST_STEPS:
-        raise ValueError(f"simulate takes every step, so at most {_MOST_STEPS:g}, got {whole.max():g}: use predict")
+    if whole.max() > MOST_STEPS:
+        raise ValueError(f"simulate takes every step, so at most {MOST_STEPS:g}, got {whole.max():g}: use predict")
     return whole.astype(np.int32)
 
 

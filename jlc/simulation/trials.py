@@ -1,43 +1,41 @@
 """`simulate`, and the means and standard errors that it returns."""
 
 import warnings
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from jlc.numerics.arrays import namespace, on_host, precision
+from jlc.numerics.arrays import is_concrete, namespace, on_host, precision
 from jlc.numerics.marks import mark
 from jlc.numerics.records import Record
 from jlc.problem.checks import count, random_key
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
-from jlc.simulation.averaging import average
+from jlc.simulation.averaging import Tally, average
+from jlc.simulation.experiment import Errors
 from jlc.simulation.planning import plan
 from jlc.simulation.training_plan import plan_training
 
 
 class Simulation(Record):
-    """Means over trials, each with its standard error. The errors are those of `Prediction`."""
+    """Means over trials, each with its standard error, which includes rounding. The errors are `Prediction`'s."""
 
     excess_error: Array
     excess_error_se: Array
-    gibbs_error: Array
-    gibbs_error_se: Array
+    gibbs_error: Array | None
+    """`None` with a `training`."""
+    gibbs_error_se: Array | None
     test_error: Array
     test_error_se: Array
     train_error: Array
     train_error_se: Array
     failed: Array
-    """How many trials could not be computed. The means leave them out.
-
-    With a `training`, these are the runs that diverged, and `gibbs_error` is `None`.
-    """
+    """How many trials diverged, or were too ill-conditioned for the precision. Where any did, the errors are NaN."""
 
 
-def simulate(key: Array, task: Task, model: Model, n_samples: Any, *, trials: int = 100) -> Simulation:
+def simulate(key: Array, task: Task, model: Model, n_samples: ArrayLike, *, trials: int = 100) -> Simulation:
     """Draw data and weights `trials` times, fit, and average the errors.
 
     Arguments broadcast as in `predict`. Sizes and depths must be concrete whole numbers; the
@@ -49,65 +47,92 @@ def simulate(key: Array, task: Task, model: Model, n_samples: Any, *, trials: in
     >>> bool(abs(result.excess_error - 0.5) < 3 * result.excess_error_se)
     True
     """
-    return run_trials(key, task, model, n_samples, trials)
-
-
-def run_trials(
-    key: Array,
-    task: Task,
-    model: Model,
-    n_samples: Any,
-    trials: int,
-    *,
-    batch: int | None = None,
-    advance: Callable[[float], None] = lambda share: None,
-) -> Simulation:
-    """`simulate`, with a choice of batch size, and a call with each finished share of the work."""
-    key, trials = random_key(key), count("trials", trials)
+    key = random_key(key)
+    trials = count("trials", trials)
+    problem_shape(task, model)
     task, model = on_host((task, model))
-    trained = getattr(model, "training", None) is not None
+    trained = model.training is not None
     if getattr(task, "link", None) is not None:
         raise ValueError("simulate does not cover a link")
     if trained or getattr(task, "test", None) is not None:
-        problem_shape(task, model)
         model._require_linear("simulated training or a shift", "leave them out")
         if trained and task.test is not None:
             raise ValueError("training does not cover a Shift: leave out the task's test, or the model's training")
-    groups, positions = (plan_training if trained else plan)(task, model, n_samples)
-    if not groups:
-        return Simulation(*(jax.device_put(np.zeros(positions.shape, dtype)) for dtype in [float] * 8 + [np.int32]))
-    tallies = [average(key, group, trials, batch, lambda share: advance(share / len(groups))) for group in groups]
+    experiments, positions = (plan_training if trained else plan)(task, model, n_samples)
+    tally = _at_points(average(key, experiments, trials), positions)
+    result = _summary(tally, trials, task, model)
+    _warn_of_failures(result.failed, trials, model)
+    return result
 
+
+def _at_points(tallies: list[Tally], positions: np.ndarray) -> Tally:
+    """From the curves of every experiment to arrays of shape (quantities, *positions.shape)."""
     xp = namespace(tallies)
-    done, mean, squares = (
-        xp.concatenate([leaf.swapaxes(0, 1).reshape(3, -1) for leaf in leaves], axis=1)[:, positions]
-        for leaves in zip(*tallies, strict=True)
-    )
-    failed = (trials - done[0]).astype(np.int32)
-    if xp is np and failed.any():
-        _warn(failed, trials, trained)
-    variance = squares / xp.maximum(done * (done - 1), 1)
-    error = xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1)), 0)
-    # Where no trial counts, the mean is made to depend on the numbers, so that its derivatives in them are NaN too.
-    mean = xp.where(done > 0, mean, np.nan if xp is np else task.noise_variance + model.ridge + model.prior_variance)
-    mean = mean if xp is np else mark(mean, done > 0, np.nan)
-    error = xp.where(done > 1, error, np.nan)
-    test = mean[0] + (task.noise_variance if (noise := task._test_noise()) is None else noise)
-    gibbs = (None, None) if trained else (mean[1], error[1])
-    fields = (mean[0], error[0], *gibbs, test, error[0], mean[2], error[2], failed)
-    return Simulation(*jax.device_put(jax.tree.map(xp.asarray, fields)))
+    quantities = len(Errors._fields)
+
+    def gather(*parts: Array | np.ndarray) -> Array | np.ndarray:
+        flat = [part.swapaxes(0, 1).reshape(quantities, -1) for part in parts]
+        return xp.concatenate(flat, axis=1)[:, positions]
+
+    if not tallies:
+        return Tally(*np.zeros((len(Tally._fields), quantities, *positions.shape)))
+    return jax.tree.map(gather, *tallies)
 
 
-def _warn(failed: np.ndarray, trials: int, trained: bool) -> None:
-    remedy = "use a larger ridge"
-    if precision().bits == 32:
-        remedy = 'switch on float64 with jax.config.update("jax_enable_x64", True), or ' + remedy
-    cause = f"They are too ill-conditioned for float{precision().bits}: {remedy}"
-    if trained:
+def _summary(tally: Tally, trials: int, task: Task, model: Model) -> Simulation:
+    xp = namespace(tally)
+    failed = (trials - tally.trials[0]).astype(np.int32)
+    # The trials that fail are those with the largest errors, so a mean of the others would be too low.
+    complete = failed == 0
+    if xp is np:
+        means = np.where(complete, tally.mean, np.nan)
+    else:
+        # A missing mean is made to depend on the numbers, so that its derivatives in them are NaN too.
+        numbers = task.noise_variance + model.ridge + model.prior_variance
+        means = mark(xp.where(complete, tally.mean, numbers), complete, np.nan)
+
+    variance = tally.squares / max(trials * (trials - 1), 1)
+    sampling = xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1)), 0)
+    # Rounding adds its square to every trial's error alike, so no number of trials averages it away.
+    rounding = Errors(*tally.mean).rounding
+    mean = Errors(*means)
+    error = Errors(*xp.where(complete & (trials > 1), sampling + rounding, np.nan))
+
+    test_noise = task._test_noise()
+    has_posterior = model.training is None
+    fields = {
+        "excess_error": mean.excess,
+        "excess_error_se": error.excess,
+        "gibbs_error": mean.gibbs if has_posterior else None,
+        "gibbs_error_se": error.gibbs if has_posterior else None,
+        "test_error": mean.excess + (task.noise_variance if test_noise is None else test_noise),
+        "test_error_se": error.excess,
+        "train_error": mean.train,
+        "train_error_se": error.train,
+        "failed": failed,
+    }
+    return Simulation(**jax.device_put(jax.tree.map(xp.asarray, fields)))
+
+
+def _warn_of_failures(failed: Array, trials: int, model: Model) -> None:
+    if not is_concrete(failed) or not np.any(counts := np.asarray(failed)):
+        return
+    if model.training is not None and model.training.optax(0.0) is not None:
         cause = "They diverged: use a learning rate further below max_learning_rate"
+    else:
+        remedy = "use a larger ridge" if model.training is None else "use a larger ridge or a shorter time"
+        cause = f"They are too ill-conditioned for float{precision().bits}: {_more_precision()}{remedy}"
     warnings.warn(
-        f"up to {failed.max()} of {trials} trials failed at {np.count_nonzero(failed)} of {failed.size} points, and "
-        f"the means leave them out (see `failed`). {cause}",
+        f"{np.count_nonzero(counts)} of {counts.size} simulated points are NaN, since up to {counts.max()} of their "
+        f"{trials} trials failed (see `failed`). {cause}",
         RuntimeWarning,
-        stacklevel=4,
+        stacklevel=3,
     )
+
+
+def _more_precision() -> str:
+    if jax.default_backend() == "tpu":
+        return "run on the CPU, with JAX_PLATFORMS=cpu and JAX_ENABLE_X64=1, or "
+    if precision().bits < 64:
+        return 'switch on float64 with jax.config.update("jax_enable_x64", True), or '
+    return ""

@@ -134,3 +134,10 @@ def test_only_the_damaged_program_leaves_a_cache_of_the_users(tmp_path, monkeypa
     assert startup.discard_damaged_code("Error reading persistent compilation cache entry for 'jit_f': error")
     assert not startup.discard_damaged_code("Error writing persistent compilation cache entry for 'jit_g': full")
     assert [path.name for path in tmp_path.iterdir()] == ["jit_g-1-cache"]
+
+
+@pytest.mark.filterwarnings("always")
+def test_failed_points_are_reported_once_and_counted_as_in_the_table(capsys):
+    assert main(["curve", "--dim", "20", "--samples", "40", "--steps", "10,100,1000", "--learning-rate", "100"]) == 0
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if "NaN" in line]
+    assert "3 of 3" in line

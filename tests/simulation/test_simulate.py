@@ -15,6 +15,7 @@ from sklearn.linear_model import Ridge
 import jlc
 from jlc.runtime.compiling import run
 from jlc.runtime.hardware import in_parallel
+from jlc.simulation import averaging
 from jlc.simulation.cholesky_fits import fit_by_cholesky
 from jlc.simulation.drawing import draw
 from jlc.simulation.fitting import measure
@@ -22,7 +23,6 @@ from jlc.simulation.jobs import run_jobs
 from jlc.simulation.planning import plan
 from jlc.simulation.qr_fits import fit_by_qr
 from jlc.simulation.regression import Regression
-from jlc.simulation.trials import run_trials
 
 KEY = jax.random.key(0)
 
@@ -117,7 +117,7 @@ def test_given_features_measured_on_given_rows(method, ridge):
     values, ok = run(measure, problem, target, fits, setup)
     expected = [svd_fit(features[:p], labels[:p], test, target, ridge) for p in sizes]
     assert ok.all()
-    assert_allclose(values.T, expected, rtol=1e-8, atol=1e-14)
+    assert_allclose(values[:3].T, expected, rtol=1e-8, atol=1e-14)
 
 
 @pytest.mark.slow
@@ -176,10 +176,12 @@ def test_blas_gets_its_threads_back():
 
 
 @pytest.mark.slow
-def test_batch_size_and_tracing_do_not_change_the_result():
+def test_batch_size_and_tracing_do_not_change_the_result(monkeypatch):
     problem = jlc.Task(12, noise_variance=0.25), jlc.Linear(0.1), [5, 30]
-    expected = errors(run_trials(KEY, *problem, 23, batch=1))
-    assert_allclose(errors(run_trials(KEY, *problem, 23, batch=7)), expected, rtol=1e-12)
+    monkeypatch.setattr(averaging, "batch_size", lambda trial_bytes: 1)
+    expected = errors(jlc.simulate(KEY, *problem, trials=23))
+    monkeypatch.setattr(averaging, "batch_size", lambda trial_bytes: 7)
+    assert_allclose(errors(jlc.simulate(KEY, *problem, trials=23)), expected, rtol=1e-12)
     traced = run(jax.vmap(lambda key: jlc.simulate(key, *problem, trials=23)), jax.vmap(jax.random.key)(np.arange(2)))
     assert_allclose(errors(traced)[:, 0], expected, rtol=1e-12)
 
