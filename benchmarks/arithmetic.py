@@ -17,7 +17,8 @@ _OPERATIONS_PER_NODE = 12
 
 
 def run() -> Iterator[Row]:
-    measure = Kernel(10_000).task()._measure()[0]
+    task = Kernel(10_000).task()
+    measure = task.spectrum._measure(task._listed_teacher())[0]
     odds = jnp.asarray(np.geomspace(1e-2, 1e3, 512 if jax.default_backend() == "cpu" else 1 << 18))
     matrix = jnp.ones((2048, 2048))
 

@@ -16,13 +16,15 @@ from jlc.numerics.marks import mark
 from jlc.numerics.pareto import Pareto, ParetoTable
 from jlc.numerics.records import Record, placed
 from jlc.problem.checks import POSITIVE, count
-from jlc.problem.models import Layer, LearnedFeatures, Model, RandomFeatures
+from jlc.problem.models import Layer, LearnedFeatures, Model, RandomFeatures, problem_shape
 from jlc.problem.spectra import Isotropic, PowerLaw, Spectrum
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import over_points
+from jlc.theory.assembly import assemble
 from jlc.theory.prediction import predict
+from jlc.theory.solver import Feature, require_plain
 from jlc.theory.status import Status
-from jlc.theory.system import System, assemble
+from jlc.theory.system import System
 from jlc.theory.validity import sanitise
 
 __all__ = ["large_width", "optimal_depth", "optimal_width", "power_law"]
@@ -47,9 +49,9 @@ def large_width(task: Task, model: Model, n_samples: Any, order: int = 1) -> Ser
     (system, scope), order = _problem("large_width", task, model, n_samples), count("order", order, least=0)
     p, spectra = system.n_samples, [task.spectrum, *(layer.spectrum for layer in model.layers)]
     scope.require(model.ridge == 0, "ridge 0", model.ridge)
-    if system.learned:
+    if system.solver.learns_layers:
         scope.require(order <= 2, "order 2 or less for learned features", order)
-    if system.learned or order > 1:
+    if system.solver.learns_layers or order > 1:
         scope.require_kind(spectra, Isotropic, "Isotropic spectra for learned features or an order above 1")
 
     # An isotropic layer of width 2p adds exactly R(κ₀) + η² to the linear model's error.
@@ -72,7 +74,7 @@ def large_width(task: Task, model: Model, n_samples: Any, order: int = 1) -> Ser
         sums = [total + layer.depth * ratio**j for j, total in enumerate(sums)]
         spread = spread * jnp.where(mean > 0, mean, 1) ** layer.depth
 
-    if system.learned:
+    if system.solver.learns_layers:
         excess, spread = base, _learned_spread(load, spread, sums)
     else:
         excess, spread = base + load * sum(sums[1:]), spread * _shrinkage(sums)
@@ -88,7 +90,7 @@ def power_law(task: Task, model: Model, n_samples: Any) -> Array:
     system, scope = _problem("power_law", task, model, n_samples)
     spectra = [layer.spectrum for layer in model.layers]
     scope.require(model.ridge == 0, "ridge 0", model.ridge)
-    scope.require(not system.learned, "fixed features", LearnedFeatures.__name__)
+    scope.require(not system.solver.learns_layers, "fixed features", LearnedFeatures.__name__)
     scope.require_kind([task.spectrum], PowerLaw, "a PowerLaw spectrum for the task")
     scope.require_kind(spectra, Isotropic | PowerLaw, "Isotropic or PowerLaw layers")
     for spectrum in (task.spectrum, *spectra):
@@ -149,10 +151,10 @@ class _Scope:
 
 
 def _problem(name: str, task: Task, model: Model, n_samples: Any) -> tuple[System, _Scope]:
-    system, scope = assemble(task, model, n_samples), _Scope(name)
-    model._require_converged(name)
-    model._require_linear(name, "use predict")
-    scope.require(system.shift is None, "the training distribution for its test", "a Shift")
+    problem_shape(task, model)
+    require_plain(name, task, model, "use predict", allowed=[Feature.LEARNED])
+    system = assemble(task, model, n_samples)
+    scope = _Scope(name)
     scope.require(POSITIVE.holds(system.n_samples), "a positive and finite n_samples", system.n_samples)
     return system, scope
 

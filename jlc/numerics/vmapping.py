@@ -1,11 +1,14 @@
-"""Two aids for code that is written for one point and may run under `vmap`."""
+"""Aids for code that is written for one point and may run under `vmap`."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import custom_vmap
+
+State = TypeVar("State")
 
 
 @custom_vmap
@@ -33,3 +36,20 @@ def batched_like(x: Array, tree: Any) -> Array:
 @jax.jit
 def _ignoring(x: Array, other: Array) -> Array:
     return jnp.where(False, other.ravel()[0].astype(x.dtype), x)
+
+
+def iterate(
+    step: Callable[[State], State], first: State, unfinished: Callable[[State], Array], most: int, like: object
+) -> State:
+    """Repeat `step` until no point of a batch is `unfinished`, or `most` times. A finished point must stay finished.
+
+    The state is batched whenever a leaf of `like` is. JAX would otherwise trace the loop once more for every
+    part of it that only becomes batched later.
+    """
+    zero = batched_like(jnp.zeros(()), like)
+    first = jax.tree.map(lambda leaf: batched_like(jnp.asarray(leaf), zero), first)
+    return jax.lax.while_loop(
+        lambda carried: any_in_batch(unfinished(carried[0])) & (carried[1] < most),
+        lambda carried: (step(carried[0]), carried[1] + 1),
+        (first, 0),
+    )[0]

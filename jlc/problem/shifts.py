@@ -97,6 +97,22 @@ class ShiftWeights(Record):
     """1 if Σ′ is the training covariance, and so is multiplied by `scale` too. Otherwise 0."""
     scale: Floats | float = broadcast()
     """A factor on the nodes."""
+    concentration: Floats | None = broadcast(default=None)
+    """E[s′²]/E[s′]² over the eigenvalues of Σ′, or `None` if that is the training covariance."""
+
+    def _factor(self) -> Floats:
+        """On all the weights. Where the test inputs are training's, their variances follow its scale."""
+        return 1 + self.per_scale * (self.scale - 1)
+
+    def _input_variance(self) -> Floats:
+        """E[s′]"""
+        return self._factor() * self.variances[..., :-1].sum(-1)
+
+    def _signal_variance(self) -> Floats:
+        """w′ᵀΣ′w′/n₀, which is the form above at f = 1."""
+        is_matrix = self.squares.ndim > self.cross.ndim
+        squares = self.squares[:-1, :-1].sum() if is_matrix else self.squares[..., :-1].sum(-1)
+        return self._factor() * (squares + 2 * self.cross[..., :-1].sum(-1) + self.constant)
 
 
 class ShiftWeightsAtEachPoint(ShiftWeights):
@@ -150,16 +166,22 @@ def shift_weights(shift: Shift, directions: Directions, teacher: Floats | Target
         valid = (variances >= 0).all() & jnp.isfinite(covariance).all() & jnp.isfinite(change).all()
         variances = mark(variances, valid, np.nan)
 
+    concentration = None
+    if shift.covariance is not None:
+        mean = variances.sum(-1, keepdims=True)
+        relative = (covariance / (mean + (mean == 0))) ** 2
+        concentration = (shares * (relative.sum(-1) if is_matrix else relative)).sum(-1)
+
     # An averaged teacher sees only the diagonal.
     if is_matrix and teacher is not None:
         blocks = covariance * _geometric_means(shares)
         pulled = (blocks * change).sum(1)
         rows = _Rows(variances, w[:, None] * blocks * w, w * pulled, (change * pulled).sum())
-        return ShiftWeights(*_interpolate_matrix(values, rows), per_scale, scale)
+        return ShiftWeights(*_interpolate_matrix(values, rows), per_scale, scale, concentration)
     pulled = variances * change
     rows = _Rows(variances, variances * w * w, w * pulled, (change * pulled).sum(-1))
     kind = ShiftWeightsAtEachPoint if values.ndim > 1 else ShiftWeights
-    return kind(*_interpolate_diagonal(values, rows), per_scale, scale)
+    return kind(*_interpolate_diagonal(values, rows), per_scale, scale, concentration)
 
 
 def _between_powers(values: Floats, shares: Floats, teacher: TargetPower) -> ShiftWeights:

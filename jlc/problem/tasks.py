@@ -6,9 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Floats, is_concrete, namespace
+from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host
 from jlc.numerics.marks import mark
-from jlc.numerics.measures import Measure
 from jlc.numerics.records import Record, broadcast
 from jlc.problem.activations import Activation, checked_activation
 from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, Rule, eigenvalue_list, instance, number_list, numbers
@@ -26,7 +25,6 @@ from jlc.problem.spectra import (
     TargetPower,
     coordinates,
 )
-from jlc.problem.training import Training
 
 _SUMMABLE = Rule("above 1 and finite, unless dim is finite", lambda x: (x > 1) & (x < np.inf))
 _INFINITE = Rule("infinite, as the spectrum is endless", lambda x: x == np.inf)
@@ -105,14 +103,17 @@ class Task(Record):
         is_listed = isinstance(self.teacher, Target) or getattr(self.teacher, "ndim", 0) > 0
         return self.teacher if is_listed else None
 
-    def _measure(self, training: Training | None = None) -> tuple[Measure, Floats, Floats | float]:
-        """The spectrum's measure with the teacher's power, its rank, and a factor on the whole teacher."""
+    def _teacher_scale(self) -> Floats | float:
+        """The teacher, if it is one number for all directions, and otherwise 1."""
+        return (
+            1.0 if self.teacher is None or self._listed_teacher() is not None else cast(Floats, on_host(self.teacher))
+        )
+
+    def _signal_variance(self) -> Floats:
+        """E[w²s], the variance of w·x/√dim."""
         listed = self._listed_teacher()
-        takes_steps = training is not None and training.clock == "steps"
-        measure, rank = self.spectrum._measure(listed, sharp_top=takes_steps)
-        if listed is not None or self.teacher is None:
-            return measure, rank, 1.0
-        return measure, rank, cast(Floats, self.teacher)
+        power = self.spectrum._moments()[0] if listed is None else self.spectrum.modes(listed).power.sum(-1)
+        return self._teacher_scale() ** 2 * on_host(power)
 
     def _size(self) -> Floats:
         """`dim`, or the finite dimension that stands for an infinite spectrum."""

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from optax import GradientTransformation
 
 RULES = {
-    "time": NON_NEGATIVE,
+    "time": SAMPLES,
     "steps": NON_NEGATIVE,
     "learning_rate": POSITIVE,
     "batch_size": Rule("at least 1, and finite", lambda x: (x >= 1) & (x < np.inf)),

@@ -17,8 +17,7 @@ from jlc.problem.tasks import Task
 from jlc.problem.training import SGD, GradientFlow
 from jlc.runtime.programs import Program, trace
 from jlc.search.variables import Variable
-from jlc.theory.fits import metric_point
-from jlc.theory.prediction import check_metric
+from jlc.theory.prediction import check_metric, metric_point
 from jlc.theory.status import Status
 from jlc.theory.system import System
 

@@ -23,9 +23,9 @@ from jlc.search.objectives import Cost, Metric, Problem, read_cost, read_metric
 from jlc.search.sensitivity import differentiable
 from jlc.search.stages import search
 from jlc.search.variables import SIZES, Variable, is_box, read_box, with_values
+from jlc.theory.assembly import assemble
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
 from jlc.theory.status import Status, warn_of
-from jlc.theory.system import assemble
 from jlc.theory.validity import sanitise
 
 

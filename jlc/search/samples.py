@@ -20,12 +20,12 @@ from jlc.problem.tasks import Task
 from jlc.problem.training import SGD
 from jlc.runtime.batching import Batching, over_points
 from jlc.search.stable_rates import instability
+from jlc.theory.assembly import assemble_padded
 from jlc.theory.capacities import all_capacities, threshold
-from jlc.theory.fits import metric_point
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
-from jlc.theory.prediction import check_metric
+from jlc.theory.prediction import check_metric, metric_point
 from jlc.theory.status import Status, warn_of
-from jlc.theory.system import System, assemble_padded
+from jlc.theory.system import System
 from jlc.theory.validity import conclude, sanitise
 
 _PEAKS = 3

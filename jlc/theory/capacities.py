@@ -52,23 +52,20 @@ def capacity(size: Numbers, rank: Numbers) -> Array:
     return jnp.where(infinite, jnp.inf, product)
 
 
-def threshold(system: System, among: Numbers = True) -> Array:
-    """The least capacity of the input and of the fixed layers `among`: the sample count at the pole.
-
-    Nothing below the last nonlinear layer counts.
-    """
+def threshold(system: System, among: Array | bool = True) -> Array:
+    """The least capacity of the input and of the fixed layers `among`: the sample count at the pole."""
     found = all_capacities(system, among)
-    if system.chain is None:
+    if system.nonlinear is None:
         return found.min()
-    index = jnp.arange(found.size)
-    nonlinear = jnp.append(False, (jnp.array(system.chain.links) > 0) & (system.depths > 0))
-    return jnp.where(index >= jnp.where(nonlinear, index, 0).max(), found, jnp.inf).min()
+    # Nothing below the last nonlinear layer counts.
+    counts = jnp.arange(found.size) > system.nonlinear.last_layer(system.depths)
+    return jnp.where(counts, found, jnp.inf).min()
 
 
-def all_capacities(system: System, among: Numbers = True) -> Array:
+def all_capacities(system: System, among: Array | bool = True) -> Array:
     """The input's, and then each layer's. That of a layer that is learned, absent or not `among` is infinite."""
     layers = capacity(system.widths, system.layer_ranks())
-    layers = jnp.where((system.depths > 0) & among & (not system.learned), layers, jnp.inf)
+    layers = jnp.where((system.depths > 0) & among & (not system.solver.learns_layers), layers, jnp.inf)
     return jnp.append(capacity(system.dim, system.data.rank), layers)
 
 

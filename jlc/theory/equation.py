@@ -58,7 +58,7 @@ class Equation(NamedTuple):
     def of(system: System) -> "Equation":
         """Learned layers are no factors: they only rescale the ridge."""
         parts = [(system.data, system.dim, jnp.ones(()))]
-        if not system.learned:
+        if not system.solver.learns_layers:
             parts += zip(system.stacks, system.split(system.widths), system.split(system.depths), strict=True)
         least, (samples, *others) = gaps(
             [system.n_samples, *(capacity(size, stack.rank) for stack, size, _ in parts)],

@@ -11,12 +11,14 @@ from jlc.numerics.arrays import divide, is_concrete
 from jlc.numerics.marks import mark
 from jlc.numerics.records import Record
 from jlc.problem.checks import counts
-from jlc.problem.models import Model
+from jlc.problem.models import Model, problem_shape
 from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import over_points
+from jlc.theory.assembly import assemble_padded
+from jlc.theory.solver import require_plain
 from jlc.theory.status import Status
-from jlc.theory.system import System, assemble_padded
+from jlc.theory.system import System
 from jlc.theory.validity import sanitise
 
 
@@ -35,14 +37,10 @@ def finite_size(task: Task, model: Model, n_samples: Any) -> FiniteSize:
     >>> finite_size(Task(dim=20, noise_variance=1), jlc.Linear(), 31).excess_error.item()
     2.0
     """
-    system, _ = assemble_padded(task, model, n_samples)
-    model._require_converged("finite_size")
     advice = "use simulate, or predict for large sizes"
-    if system.shift is not None:
-        raise ValueError(f"finite_size does not cover a test covariance or teacher: {advice}")
-    model._require_linear("finite_size", advice)
-    if model._learns_layers:
-        raise ValueError(f"finite_size covers fixed features only, got LearnedFeatures: {advice}")
+    problem_shape(task, model)
+    require_plain("finite_size", task, model, advice)
+    system, _ = assemble_padded(task, model, n_samples)
     for spectrum in (task.spectrum, *(layer.spectrum for layer in model.layers)):
         if not isinstance(spectrum, Isotropic):
             raise ValueError(f"finite_size covers Isotropic spectra only, got {type(spectrum).__name__}: {advice}")

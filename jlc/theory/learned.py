@@ -10,21 +10,66 @@ t = −log y, and needs no solve inside it. Without a ridge y is 0, and t is log
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import precision
+from jlc.numerics.arrays import Floats, precision
 from jlc.numerics.logarithm import log
 from jlc.numerics.roots import Probe, find_root, implicit
+from jlc.problem.models import Model
+from jlc.runtime.batching import Batching
+from jlc.theory.converged import with_steep_ridge
 from jlc.theory.equation import Equation, Estimates, Solution, log_y_range
-from jlc.theory.errors import excess_error, norm_per_freedom, terms
 from jlc.theory.learned_roots import Balance, Layers, most_probable_bracket
+from jlc.theory.linear import LinearFit, LinearSolver, linear_fit, linear_terms, threshold_of
+from jlc.theory.solver import Feature, Fit, Solver
 from jlc.theory.system import System
+from jlc.theory.target import Target
+from jlc.theory.validity import conclude
+
+
+@dataclass(frozen=True)
+class LearnedSolver(LinearSolver):
+    """An outer equation for C around the linear model's."""
+
+    requires: ClassVar[frozenset[str]] = frozenset({Feature.LEARNED})
+    supports: ClassVar[frozenset[str]] = frozenset({Feature.SHIFT, Feature.LINK, Feature.POSTERIOR})
+    learns_layers: ClassVar[bool] = True
+    batching: ClassVar[Batching] = Batching(cpu_batch=64, first_level=0)
+    """Each point scans for its roots. The program is long, so optimising it would cost a curve more than it saves."""
+
+    @classmethod
+    def prepare(cls, model: Model, n_samples: Floats) -> Solver:
+        return cls() if model.layers else LinearSolver()
+
+    def solve(self, system: System, status: Array) -> Fit:
+        system = with_steep_ridge(system)
+        target = Target.of(system)
+        # To the posterior, what it cannot learn is noise.
+        as_seen = replace(system, teacher=target.teacher, noise_variance=system.noise_variance + target.unlearnable)
+        solution, scale, found = solve_learned(as_seen)
+        fit = linear_fit(LearnedFit, system, target, solution, status, scale=scale)
+        return replace(fit, status=conclude(fit.status, found | fit.diverges()))
+
+    def has_plateaus(self, system: System) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class LearnedFit(LinearFit):
+    """The linear model's fit at the ridge λ/C."""
+
+    scale: Array
+
+    def prior_scale(self) -> tuple[Array, Array | bool]:
+        rescales = ((self.system.depths > 0) & (self.system.widths < jnp.inf)).any()
+        return self.scale, self.diverges() & rescales
 
 
 class Learned(NamedTuple):
@@ -94,9 +139,14 @@ def _with_ties_pinned(equation: Equation) -> Equation:
 
 
 def _balance(system: System, solution: Solution, log_scale: Array) -> Balance:
-    excess = excess_error(terms(system, solution), system.noise_variance)
-    freedom = solution.equation.least_capacity / (1 + solution.y)
-    norm = freedom * norm_per_freedom(system, solution, excess) / system.prior_variance
+    """‖ŵ‖² = n₀·(E[w²s²/(s+κ)²] + α₀·(excess + η²)·E[s/(s+κ)²])"""
+    equation = solution.equation
+    data = equation.factors[0]
+    moments = solution.moments[0]
+    residual = linear_terms(Target(system.teacher), solution, threshold_of(solution)).residual(system.noise_variance)
+    fitted = system.teacher**2 * data.gap.usage(solution.y).used * moments.tilted_aa
+    scattered = residual * equation.samples.usage(solution.y).used * moments.ab / (moments.h * data.rank)
+    norm = equation.least_capacity / (1 + solution.y) * (fitted + scattered) / system.prior_variance
     return Balance(log_scale, jnp.minimum(norm, precision().max / 4), solution.y, solution.equation.least_capacity)
 
 

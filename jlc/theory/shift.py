@@ -1,60 +1,83 @@
-"""The errors on another test distribution, from the solution for the training one.
+"""The input's sums under a test distribution, with s̃ the diagonal of the test covariance Σ̃.
 
-With E = excess + η², the layers' load h = T − t₀, f = κ₀/(s+κ₀) and N = ‖ŵ‖²/n₀:
+In `chain.two_point` the input's y = s/(s+κ) becomes s̃·f/κ in the last equation, and the bias becomes
 
-    excess′ = (fw+Δ)ᵀΣ′(fw+Δ)/n₀ + α₀E·E[s′s/(s+κ₀)²] + N·E[s′f²]/(df₀·(μ₀ + 1/h))
-    q′      = E[s′f]·∏ (κ·df)^m, over the layers alone
+    B̃ = vᵀΣ̃v/n₀        v = S·w̃ − A·w·(1 − f)
 
-These are the bias, the scatter from the samples, and the scatter from the layers. Where s = 0, f is 1.
+where S is the test labels' slope in w̃·x, and A is the training labels' slope times the features' gain on test inputs.
+Both are 1 for linear layers and a linear teacher. Where s = 0, f is 1.
 """
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import divide, dot, matmul, precision
+from jlc.numerics.arrays import divide, dot, matmul
 from jlc.problem.shifts import ShiftWeights
-from jlc.theory.capacities import total
-from jlc.theory.equation import Solution
-from jlc.theory.errors import Errors, loads, norm_per_freedom
-from jlc.theory.limits import BELOW_ROUNDING
-from jlc.theory.system import System
+from jlc.theory.chain.shares import eigenvalue_shares, has_ridge
 
 
-def shifted(system: System, weights: ShiftWeights, solution: Solution, training: Errors) -> Errors:
-    """The errors of the same fit on the test distribution."""
-    equation, moments = solution.equation, solution.moments[0]
-    data, *layers = equation.factors
-    bottlenecked = total(layer.gap.least for layer in layers) > 0
-    # Where a layer ties with the input, both gaps close together.
-    tied = (solution.y == 0) & bottlenecked & (data.gap.least | equation.samples.least)
-    y = solution.y + jnp.where(tied, BELOW_ROUNDING * precision().eps, 0)
-    (used, free), zeta = data.gap.usage(y), equation.samples.usage(y).used
+class TestInput(NamedTuple):
+    """The input level at one ridge, on the nodes of a shift. Its κ is h·free/used."""
 
-    s = weights.nodes * (weights.scale / moments.h)
-    b = 1 / (s * used + free)
-    inverse_kappa = divide(used, moments.h * free, free > float(precision().tiny) ** 0.125) * weights.scale
+    weights: ShiftWeights
+    h: Array
+    used: Array
+    free: Array
+    rank: Array
 
-    def row(at_nodes: Array, at_zero: float, slope: Array | float) -> Array:
-        return jnp.concatenate([at_nodes, jnp.stack([jnp.asarray(at_zero), jnp.asarray(slope)])])
+    def shares(self) -> tuple[Array, Array]:
+        """Q and H of `chain.levels`."""
+        share, inverse = eigenvalue_shares(self.weights.nodes * self.weights.scale, self.used, self.h * self.free)
+        return share, self.h * inverse
 
-    f, f_squared = row(free * b, 1.0, -inverse_kappa), row((free * b) ** 2, 1.0, -2 * inverse_kappa)
-    squares = dot(weights.squares, f_squared) if weights.squares.ndim == 1 else dot(matmul(weights.squares, f), f)
-    bias = jnp.maximum(squares + 2 * dot(weights.cross, f) + weights.constant, 0)
+    def inverse_kappa(self) -> Array:
+        """In the units of the nodes. It multiplies only the derivatives in zero eigenvalues."""
+        return divide(self.used * self.weights.scale, self.h * self.free, has_ridge(self.free))
 
-    per_variance = row(used * s * b * b / moments.h, 0.0, divide(inverse_kappa, moments.h * free, free > 0))
-    of_samples = (training.excess + system.noise_variance) * zeta / data.rank * dot(weights.variances, per_variance)
+    def unlearned(self) -> Array:
+        """f, laid out as a row of `ShiftWeights`."""
+        return jnp.append(self.free * self.shares()[1], jnp.stack([jnp.ones_like(self.h), -self.inverse_kappa()]))
 
-    unit, (_, *layer_loads) = loads(solution, y, scaled=bottlenecked)
-    layer_load, norm = total(layer_loads), norm_per_freedom(system, solution, training.excess)
-    of_layers = norm * dot(weights.variances, f_squared) * layer_load / (free * moments.ab * layer_load + unit)
+    def variances(self) -> tuple[Array, Array, Array]:
+        """The weights for E[s̃·g(s)]/(rank·h): at the nodes, on g(0) and on g′(0)."""
+        row = self.weights.variances * (self.weights._factor() / (self.rank * self.h))
+        return row[:-2], row[-2], row[-1]
 
-    # The posterior's spread: along directions that training sees, and along those that it does not.
-    seen, unseen = dot(weights.variances[:-2], b), dot(weights.variances[-2:], f[-2:])
-    per_free = training.spread / (data.rank * moments.h)
-    of_layers_alone = equation._replace(factors=layers).log_q(y, [own.h for own in solution.moments[1:]])
-    direct = jnp.where(tied, 0, jnp.exp(jnp.where(data.gap.least, of_layers_alone, 0)))
-    spread = per_free * seen + unseen * jnp.where(data.gap.least, direct, divide(per_free, free, ~data.gap.least))
+    def mixture(self, second: "TestInput") -> tuple[Array, Array, Array]:
+        """`samples`, `layers` and `unseen` of `two_point.Input`."""
+        at_nodes, at_zero, slope = self.variances()
+        weighted = at_nodes * self.shares()[1]
+        second_Q, second_H = second.shares()
+        from_zero = divide(slope * second.inverse_kappa(), self.free, has_ridge(self.free))
+        return (
+            second.used * dot(weighted, second_Q) + from_zero,
+            second.free * dot(weighted, second_H),
+            at_zero - slope * (self.inverse_kappa() + second.inverse_kappa()),
+        )
 
-    factor = 1 + weights.per_scale * (weights.scale - 1)
-    diverges = training.diverges | (tied & data.gap.least & (weights.variances[-2] * norm > 0))
-    return Errors(factor * (bias + of_samples + of_layers), training.train, factor * spread, diverges)
+    def spread(self) -> tuple[Array, Array]:
+        """E[s̃·f]/(κ·df): its part along directions that training sees, and `free` times the rest."""
+        at_nodes, at_zero, slope = self.variances()
+        return dot(at_nodes, self.shares()[1]), at_zero - slope * self.inverse_kappa()
+
+
+def teacher_product(weights: ShiftWeights, first: Array, second: Array) -> Array:
+    """(first·w)ᵀΣ̃(second·w)/n₀, for two functions of s that are laid out as rows."""
+    if weights.squares.ndim == 2:
+        return weights._factor() * dot(matmul(weights.squares, first), second)
+    slope = first[-1] * second[-2] + first[-2] * second[-1]
+    return weights._factor() * dot(weights.squares, jnp.append((first * second)[:-1], slope))
+
+
+def constant_row(weights: ShiftWeights) -> Array:
+    """The function 1."""
+    return jnp.append(jnp.ones(weights.cross.size - 1), 0)
+
+
+def shifted_bias(weights: ShiftWeights, unlearned: Array, gain: Array | float, test_slope: Array | float) -> Array:
+    """B̃ for a real f, with A as `gain` and S as `test_slope`. With Δ = w̃ − w, v = (A·f + S − A)·w + S·Δ."""
+    missed = gain * unlearned + (test_slope - gain) * constant_row(weights)
+    moved = test_slope * (2 * dot(weights.cross, missed) + test_slope * weights.constant)
+    return jnp.maximum(teacher_product(weights, missed, missed) + weights._factor() * moved, 0)

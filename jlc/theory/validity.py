@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import is_concrete
+from jlc.numerics.arrays import Floats, is_concrete
 from jlc.numerics.marks import mark
 from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, SAMPLES, WIDTH
 from jlc.problem.training import RULES as TRAINING_RULES
-from jlc.theory.status import Status
+from jlc.theory.status import GREATEST_RATIO, Status
 from jlc.theory.system import Stack, System
 
 _RULES = {
@@ -56,13 +56,21 @@ def sanitise(system: System) -> tuple[System, Array]:
         layers = zip(tails[1:], system.split(system.widths), system.split(system.depths), strict=True)
         verdicts += [((decay < 1) | (width < jnp.inf) | (depth == 0)).all() for decay, width, depth in layers]
     clean = replace(system, data=validated(system.data), stacks=tuple(map(validated, system.stacks)), **numbers)
-    if system.learned:
+    if system.solver.learns_layers:
         verdicts += [(leaf == 1).all() for leaf in jax.tree.leaves(system.stacks)]
     too_wide = reduce(jnp.logical_or, [stack.measure.too_wide() for stack in (system.data, *system.stacks)])
     status = jnp.where(reduce(jnp.logical_and, verdicts), Status.OK, Status.INVALID_INPUT)
-    if system.chain is not None:
-        status = jnp.where(status == Status.OK, system.chain.units.status, status)
+    if system.nonlinear is not None:
+        status = jnp.where(status == Status.OK, system.nonlinear.units.outputs.status, status)
     return clean, jnp.where(too_wide, Status.SPECTRUM_TOO_WIDE, status).astype(jnp.int32)
+
+
+def within_range(status: Array, equivalence_ratio: Floats | None) -> Array:
+    """The status, given that the theory of nonlinear layers fails at a high ratio."""
+    if equivalence_ratio is None:
+        return status
+    beyond = (status == Status.OK) & (equivalence_ratio > GREATEST_RATIO)
+    return jnp.where(beyond, Status.OUT_OF_RANGE, status).astype(jnp.int32)
 
 
 def conclude(status: Array, converged: Array) -> Array:

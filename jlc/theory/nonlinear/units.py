@@ -5,7 +5,10 @@ weights have variance s gets the input y ~ N(β, sr), where the bias β ~ N(0, s
 
     a = s·E[φ′(y)]²        b = Var φ(y) − a·r        r ← E_units[Var φ]        ρ ← E_units[(Eφ)²]
 
-No size and no ridge enters, so one pass serves a whole curve.
+No size and no ridge enters, so one pass serves a whole curve. Each repeat of a layer is one *link* of the chain.
+
+Test inputs of another variance go through the same pass, side by side with training's. The theory covers them if
+the gains, the noises and the means of a link's units each change by a common factor.
 """
 
 from functools import partial
@@ -16,14 +19,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, dot, precision
+from jlc.numerics.arrays import Floats, divide, dot, precision, select
 from jlc.numerics.marks import mark
 from jlc.numerics.records import broadcast, pytree, static
 from jlc.problem.activations import elementwise
 from jlc.problem.checks import POSITIVE
 from jlc.runtime.programs import Program
-from jlc.theory.nonlinear.gaussian import is_affine, relu_response, response
+from jlc.theory.nonlinear.gaussian import Response, is_affine, relu_response, response
 from jlc.theory.status import Status
+
+_MOST_UNEVEN = 1e-6
+"""The share of a link's variance by which its units may depart from a common factor under a shift."""
+_PROBE = 1.5
+"""Another ratio of test to training variance, which tells whether the theory has a derivative in that ratio."""
 
 
 @pytree
@@ -32,101 +40,217 @@ class Block:
 
     activation: Program | None
     """`None` is ReLU, which has closed forms."""
-    weights: Numbers
+    weights: Floats
     """Of the positive `variances`. They sum to 1."""
-    rank: Numbers
-    variances: Numbers = broadcast(1)
-    gain: Numbers = broadcast()
+    rank: Floats | float
+    """The share of units whose variance is positive."""
+    variances: Floats = broadcast(1)
+    gain: Floats | float = broadcast()
     """Of the linear layers just below, or the inputs' own variance."""
-    depth: Numbers = broadcast()
+    depth: Floats = broadcast()
     links: int = static()
     biases: int = static()
     """The size of the rule for β: 1 where ρ is known to be 0."""
 
 
 @pytree
-class Units:
-    """Indexed by link, and then by unit. `a` and `b` are divided by their means."""
+class Network:
+    """The nonlinear layers, from the input up."""
 
-    a: Numbers
-    b: Numbers
-    weights: Numbers
-    mean_a: Numbers
-    mean_b: Numbers
-    variance: Numbers
-    """r, below each link."""
-    rounding: Numbers
+    blocks: tuple[Block, ...]
+    test_ratio: Floats | None = broadcast()
+    """The variance of test inputs over that of training's, if they differ."""
+
+
+class Kinds(NamedTuple):
+    """Indexed by link, and then by kind of unit. `a` and `b` are divided by their means."""
+
+    a: Array
+    b: Array
+    weights: Array
+
+
+class NormResponse(NamedTuple):
+    """What a link does to a row whose squared norm is off by the share δ."""
+
+    gain: Array
+    """d log E[φ′]/dδ"""
+    transfer: Array
+    """The δ that it hands on, for each δ that it receives."""
+    scatter: Array
+    """The variance of the δ that it adds, times its width."""
+
+
+class Links(NamedTuple):
+    """One number for each link. One beyond its layer's depth is the identity."""
+
+    mean_a: Array
+    mean_b: Array
+    rounding: Array
     """The relative error of `mean_b`, which grows as an activation nears a straight line. 0 marks a straight one."""
-    status: Numbers
+    test_gain: Array
+    """χ: the factor on E[φ′] for test inputs."""
+    test_noise: Array
+    """The factor on b."""
+    norm: NormResponse
+    test_norm: NormResponse
+
+
+class Outputs(NamedTuple):
+    """The features of the last link."""
+
+    variance: Array
+    squared_mean: Array
+    test_mean: Array
+    """The factor on their means for test inputs."""
+    status: Array
+
+
+@pytree
+class Units:
+    """All that the chain needs to know of the activations."""
+
+    kinds: Kinds
+    links: Links
+    outputs: Outputs
 
 
 @pytree
 class VaryingUnits(Units):
-    """Units that differ from point to point. Shared ones are quicker, as their averages are matrix products."""
+    """Units that differ from point to point."""
 
-    a: Numbers = broadcast(2)
-    b: Numbers = broadcast(2)
-    weights: Numbers = broadcast(2)
-    mean_a: Numbers = broadcast(1)
-    mean_b: Numbers = broadcast(1)
-    variance: Numbers = broadcast(1)
-    rounding: Numbers = broadcast(1)
-    status: Numbers = broadcast()
+    kinds: Kinds = broadcast(2)
+    links: Links = broadcast(1)
+    outputs: Outputs = broadcast()
 
 
 class _Signal(NamedTuple):
+    """Features under each distribution of inputs: training's, and with a shift the test's and the probe's."""
+
     variance: Array
+    mean_factor: Array
+    """Relative to training's means."""
     squared_mean: Array
+    """Training's."""
+    uneven: Array
+    """The greatest departure so far from a common factor."""
 
 
-def propagate(blocks: tuple[Block, ...]) -> Units:
+def propagate(network: Network) -> Units:
     """The units of all links, at one point."""
-    signal, valid, parts = _Signal(jnp.ones(()), jnp.zeros(())), jnp.array(True), []
-    count = max(block.variances.size * block.biases for block in blocks)
-    for block in blocks:
+    valid = jnp.array(True)
+    ratios = jnp.ones(1)
+    if network.test_ratio is not None:
+        valid = POSITIVE.holds(network.test_ratio)
+        ratios = jnp.array([1, mark(network.test_ratio, valid, 1.0), _PROBE])
+    signal = _Signal(ratios, jnp.ones_like(ratios), jnp.zeros(()), jnp.zeros_like(ratios))
+
+    most_kinds = max(block.variances.size * block.biases for block in network.blocks)
+    parts = []
+    for block in network.blocks:
         allowed = POSITIVE.holds(block.gain) & POSITIVE.holds(block.variances).all() & jnp.isfinite(block.weights).all()
         valid &= allowed & (block.depth == jnp.round(block.depth)) & (block.depth <= block.links)
-        gain, variances = mark(block.gain, allowed, 1.0), mark(block.variances, allowed, 1.0)
-        signal = _Signal(gain * signal.variance, gain * signal.squared_mean)
-        signal, part = jax.lax.scan(
-            partial(_link, block, variances, count), signal, np.arange(block.links) < block.depth
-        )
+        gain = mark(jnp.asarray(block.gain), allowed, 1.0)
+        signal = signal._replace(variance=gain * signal.variance, squared_mean=gain * signal.squared_mean)
+        step = partial(_link, block, mark(block.variances, allowed, 1.0), most_kinds)
+        signal, part = jax.lax.scan(step, signal, np.arange(block.links) < block.depth)
         parts.append(part)
-    *fields, resolved = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+    kinds, links, resolved = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+
+    test = min(1, ratios.size - 1)
+    if network.test_ratio is not None:
+        valid &= signal.uneven[test] < _MOST_UNEVEN
+        # Units that a change of variance treats unequally are covered at this ratio only.
+        unknown = mark(ratios[test], signal.uneven[-1] < _MOST_UNEVEN, ratios[test]) - ratios[test]
+        links = links._replace(test_gain=links.test_gain + unknown)
     status = jnp.where(valid, jnp.where(resolved.all(), Status.OK, Status.NOT_CONVERGED), Status.INVALID_INPUT)
-    return Units(*fields, status=status.astype(jnp.int32))
+    outputs = Outputs(signal.variance[0], signal.squared_mean, signal.mean_factor[test], status.astype(jnp.int32))
+    return Units(kinds, links, outputs)
 
 
-def _link(block: Block, variances: Array, count: int, below: _Signal, present: Array) -> tuple[_Signal, tuple]:
-    r, eps = below.variance, float(precision().eps)
-    bias, weights = _biases(below, block.biases)
-    weights = jnp.outer(block.weights, weights).ravel()
-    bias, spread = jnp.outer(jnp.sqrt(variances), bias).ravel(), jnp.sqrt(variances * r).repeat(block.biases)
-    if block.activation is None:
-        own, at_zero, affine = relu_response(bias, spread), 0.0, False
-    else:
-        activation = partial(elementwise, block.activation)
-        own, at_zero = jax.vmap(partial(response, activation))(bias, spread), activation(jnp.zeros(()))
-        affine = is_affine(activation)
+def _link(
+    block: Block, variances: Array, most_kinds: int, below: _Signal, present: Array
+) -> tuple[_Signal, tuple[Kinds, Links, Array]]:
+    """One repeat of a layer. Arrays have a row for each distribution, and a column for each kind of unit."""
+    eps = float(precision().eps)
+    biases, bias_weights = _biases(below, block.biases)
+    weights = jnp.outer(block.weights, bias_weights).ravel()
+    average = partial(dot, weights)
+    bias = jnp.outer(below.mean_factor, jnp.outer(jnp.sqrt(variances), biases))
+    spread = jnp.sqrt(jnp.outer(below.variance, variances)).repeat(block.biases, axis=1)
+    unit = jax.lax.stop_gradient(average(spread[0] ** 2))
+    units, at_zero, affine = _responses(block.activation, bias, spread, unit)
 
-    linear, noise, squared_mean = (dot(weights, x) for x in (own.linear**2, own.residual, own.mean**2))
-    above = _Signal(block.rank * (linear + noise), block.rank * squared_mean + (1 - block.rank) * at_zero**2)
-    # A constant activation varies by rounding alone.
-    resolved = (jnp.where(own.resolved, 0, jnp.abs(weights)).sum() < eps**0.5) & (
-        linear + noise > (64 * eps) ** 2 * squared_mean
-    )
-    usable = present & resolved & POSITIVE.holds(above.variance)
-
+    linear = average(units.linear**2)
+    noise = average(units.residual)
+    variance = block.rank * (linear + noise)
     # The floors keep an even activation, a linear one and dead units within the range of logarithms.
     linear, noise = linear + eps**2 * noise, noise + eps**2 * linear
-    a, b = (own.linear**2 / linear + eps**2, own.residual / noise + eps**2)
-    a, b = (jnp.pad(jnp.where(usable, x / dot(weights, x), 1), (0, count - x.size), constant_values=1) for x in (a, b))
-    means = jnp.where(usable, linear / r, 1), jnp.where(usable, noise, 0)
-    rounding = jnp.where(
-        affine | ~usable, 0, eps * jnp.sqrt(jax.lax.stop_gradient(1 + (linear + squared_mean) / noise))
+
+    # Units with no incoming weights put out the constant φ(0).
+    means = jnp.column_stack([units.mean, jnp.full(len(bias), at_zero)])
+    mean_weights = jnp.append(block.rank * weights, 1 - block.rank)
+    squared_mean = dot(mean_weights, means**2)
+    slope_factor, uneven_slopes = _common_factor(weights, units.linear, variance)
+    noise_factor, uneven_noises = _common_factor(weights, units.residual / variance[0], jnp.ones(()))
+    mean_factor, uneven_means = _common_factor(mean_weights, means, variance)
+    uneven = uneven_slopes + uneven_means + uneven_noises * (variance[0] / variance) ** 2
+    above = _Signal(variance, mean_factor.at[0].set(1), squared_mean[0], jnp.maximum(below.uneven, uneven))
+
+    power = variance + squared_mean
+    norm = NormResponse(
+        gain=average(units.linear * units.bend) / linear,
+        transfer=block.rank * average(units.growth) / power,
+        scatter=block.rank * average(units.scatter) * (unit / power) ** 2,
     )
-    signal = _Signal(*(jnp.where(usable, new, old) for new, old in zip(above, below, strict=True)))
-    return signal, (a, b, jnp.pad(weights, (0, count - weights.size)), *means, r, rounding, usable | ~present)
+    test = min(1, len(bias) - 1)
+    links = Links(
+        mean_a=linear[0] / below.variance[0],
+        mean_b=noise[0],
+        rounding=jnp.where(affine, 0, eps * jnp.sqrt(jax.lax.stop_gradient(1 + (linear + squared_mean) / noise)[0])),
+        test_gain=(slope_factor * jnp.sqrt(below.variance[0] / below.variance))[test] if test else jnp.ones(()),
+        test_noise=noise_factor[test] if test else jnp.ones(()),
+        norm=NormResponse(*(row[0] for row in norm)),
+        test_norm=NormResponse(*(row[test] for row in norm)),
+    )
+
+    # A constant activation varies by rounding alone.
+    varies = (variance > (64 * eps) ** 2 * squared_mean) & POSITIVE.holds(variance)
+    resolved = (jnp.where(units.resolved, 0, jnp.abs(weights)).sum(1) < eps**0.5) & varies
+    usable = present & resolved[: test + 1].all()
+
+    def relative(values: Array) -> Array:
+        values = jnp.where(usable, values + eps**2, 1)
+        return jnp.pad(values / average(values), (0, most_kinds - values.size), constant_values=1)
+
+    kinds = Kinds(
+        a=relative(units.linear[0] ** 2 / linear[0]),
+        b=relative(units.residual[0] / noise[0]),
+        weights=jnp.pad(weights, (0, most_kinds - weights.size)),
+    )
+    return select(usable, above, below), (kinds, select(usable, links, _identity()), usable | ~present)
+
+
+def _identity() -> Links:
+    zero = jnp.zeros(())
+    one = jnp.ones(())
+    norm = NormResponse(gain=zero, transfer=one, scatter=zero)
+    return Links(mean_a=one, mean_b=zero, rounding=zero, test_gain=one, test_noise=one, norm=norm, test_norm=norm)
+
+
+def _responses(activation: Program | None, bias: Array, spread: Array, unit: Array) -> tuple[Response, Array, Array]:
+    """Each unit's response, φ(0), and whether φ is a straight line."""
+    if activation is None:
+        return relu_response(bias, spread, unit), jnp.zeros(()), jnp.array(False)
+    responses = jax.vmap(jax.vmap(lambda bias, spread: response(activation, bias, spread, unit)))(bias, spread)
+    return responses, elementwise(activation, jnp.zeros(())), is_affine(activation)
+
+
+def _common_factor(weights: Array, rows: Array, scale: Array) -> tuple[Array, Array]:
+    """The factor by which each row is nearest to the first, and the mean square that is left, as a share of `scale`."""
+    size = dot(weights, rows[0] ** 2)
+    factor = divide(dot(weights * rows[0], rows), size, size > (64 * precision().eps) ** 2 * scale.ravel()[0])
+    return factor, jax.lax.stop_gradient(dot(weights, (rows - factor[:, None] * rows[0]) ** 2) / scale)
 
 
 def _biases(below: _Signal, count: int) -> tuple[Array, Array]:
@@ -134,8 +258,8 @@ def _biases(below: _Signal, count: int) -> tuple[Array, Array]:
     if count == 1:
         return jnp.zeros(1), jnp.ones(1)
     # The root has an infinite slope at ρ = 0, though the averages' is finite.
-    squared_mean = below.squared_mean + precision().eps ** 0.8 * below.variance
-    reach = 4 * jax.lax.stop_gradient(jnp.minimum(jnp.sqrt(below.variance / squared_mean), 2))
+    squared_mean = below.squared_mean + precision().eps ** 0.8 * below.variance[0]
+    reach = 4 * jax.lax.stop_gradient(jnp.minimum(jnp.sqrt(below.variance[0] / squared_mean), 2))
     steps = np.linspace(-1, 1, count) * jnp.arcsinh(8.5 / reach)
     z = reach * jnp.sinh(steps)
     weights = jnp.cosh(steps) * jnp.exp(-(z**2) / 2)

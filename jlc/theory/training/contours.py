@@ -1,6 +1,6 @@
 """Quadratures for Cauchy's integral, which turn a function of the Hessian into a sum over ridges.
 
-Each lists half of its nodes, the others being their conjugates, in rows that are paths for `ridges`.
+Each lists half of its nodes, the others being their conjugates, in rows that are paths for `chain.paths`.
 Nodes have no derivatives: a rule holds for all times near the one that placed it.
 """
 
@@ -15,10 +15,18 @@ from jlc.numerics.arrays import precision, select
 
 
 class Contour(NamedTuple):
-    """A rule f(m) = 2·Re Σ weights/(nodes − m)."""
+    """Rules f(u) = 2·Re Σ weights/(nodes − u), for each of a few functions f.
+
+    Errors are the mean of those for each f, with the `shares`. So between whole steps they lie between the two ends.
+    """
 
     nodes: Array
     weights: Array
+    shares: Array
+
+    def sum(self, terms: Array) -> Array:
+        """The mean over the rules of 2·Re Σ weights·terms."""
+        return 2 * (self.shares[:, None, None] * (self.weights * terms).real).sum()
 
 
 def node_count() -> int:
@@ -26,39 +34,50 @@ def node_count() -> int:
     return 12 if precision().bits == 64 else 6
 
 
-def exponential(time: Array) -> Contour:
-    """For exp(m·time), with m ≤ 0."""
-    sigma, weights = map(jnp.asarray, _talbot())
-    frozen = jax.lax.stop_gradient(time)
-    return Contour((sigma / frozen)[None], (weights * jnp.exp(sigma * (time / frozen)) / frozen)[None])
-
-
 def importance() -> np.ndarray:
-    """About how much each node of `exponential` counts, relative to the first."""
+    """About how much each node of Talbot's contour counts, relative to the first."""
     sigma = np.real(_talbot()[0])
     return np.exp(sigma - sigma[0])
 
 
-def positive_power(steps: Array) -> Contour:
-    """For (1 + m)^steps, with −1 ≤ m ≤ 0."""
-    count = node_count()
-    arm = 1.5 * np.exp(1j * np.pi * (np.arange(count)[None] + 0.5) / count)
-    return select(steps < count, _circle(steps, 0.5, arm), _lobe(steps))
+def exponential(time: Array, fastest: Array) -> Contour:
+    """For exp(u·time), with −fastest ≤ u ≤ 0.
 
-
-def power(steps: Array, right_steps: Array) -> tuple[Contour, Array]:
-    """For (1 + m)^steps, with −2 ≤ m ≤ 0. The modes near m = 0 stop at `right_steps`, if they have settled by then.
-
-    Those near m = −2 alternate, so the second row's weights need the sign that is returned with them.
-    Between whole steps it is a cosine.
+    Talbot's contour recedes as 1/time, and derivatives in the time then cancel. So early on a circle takes its place.
     """
-    count = node_count()
-    quarter = 1.75 * np.exp(0.5j * np.pi * (np.arange(count) + 0.5) / count)
-    right, mirrored = _lobe(right_steps), _lobe(steps)
-    left = Contour(-2 - mirrored.nodes, -mirrored.weights)
-    lobes = jax.tree.map(lambda *rows: jnp.concatenate(rows), right, left)
-    circle = _circle(steps, 0, np.stack([quarter, -quarter]))
-    return select(steps < count, (circle, 1.0), (lobes, jnp.cos(np.pi * (steps % 2))))
+    early = 2 * time * fastest <= 1
+    arm = 2 * fastest * _half_circle(node_count())
+    nodes = arm - fastest / 2
+    circle = nodes, jnp.exp(nodes * jnp.where(early, time, 0)) * arm / (2 * arm.size)
+    nodes, weights = select(early, circle, _talbot_rule(jnp.where(early, 1, time)))
+    return Contour(nodes[None], weights[None, None], jnp.ones(1))
+
+
+def positive_power(steps: Array) -> Contour:
+    """For (1 + u)^steps, with −1 ≤ u ≤ 0."""
+    nodes, weights = _lobe(steps)
+    lobe = Contour(nodes[None], jnp.stack([weights, weights])[:, None], jnp.array([1.0, 0]))
+    return select(steps < node_count(), _circle(steps, 0.5, 1.5 * _half_circle(node_count())[None]), lobe)
+
+
+def power(steps: Array) -> Contour:
+    """For (1 + u)^steps, with −2 ≤ u ≤ 0.
+
+    The modes near u = −2 alternate in sign. They have a lobe of their own, which the two rules add and subtract.
+    """
+    quarter = 1.75 * _half_circle(2 * node_count())[: node_count()]
+    nodes, weights = _lobe(steps)
+    even = (1 + jnp.cos(np.pi * (steps % 2))) / 2
+    lobes = Contour(
+        nodes=jnp.stack([nodes, -2 - nodes]),
+        weights=jnp.array([[weights, -weights], [weights, weights]]),
+        shares=jnp.stack([even, 1 - even]),
+    )
+    return select(steps < node_count(), _circle(steps, 0, np.stack([quarter, -quarter])), lobes)
+
+
+def _half_circle(count: int) -> np.ndarray:
+    return np.exp(1j * np.pi * (np.arange(count) + 0.5) / count)
 
 
 def _talbot() -> tuple[np.ndarray, np.ndarray]:
@@ -70,17 +89,23 @@ def _talbot() -> tuple[np.ndarray, np.ndarray]:
     return sigma, 0.2645 - 0.5017j * (cot - 0.6407 * theta * (1 + cot**2))
 
 
-def _lobe(steps: Array) -> Contour:
-    """Talbot's contour in log(1 + m)."""
-    nodes, weights = exponential(jnp.where(steps < node_count(), node_count(), steps))
+def _talbot_rule(time: Array) -> tuple[Array, Array]:
+    sigma, weights = map(jnp.asarray, _talbot())
+    frozen = jax.lax.stop_gradient(time)
+    return sigma / frozen, weights * jnp.exp(sigma * (time / frozen)) / frozen
+
+
+def _lobe(steps: Array) -> tuple[Array, Array]:
+    """Talbot's contour in log(1 + u)."""
+    nodes, weights = _talbot_rule(jnp.where(steps < node_count(), node_count(), steps))
     moved = jnp.expm1(nodes)
-    return Contour(moved, weights * (1 + moved))
+    return moved, weights * (1 + moved)
 
 
 def _circle(steps: Array, centre: float, arm: np.ndarray) -> Contour:
-    """For so few steps that a lobe would wrap round the origin. It is linear between whole steps."""
-    few, x = jnp.minimum(steps, node_count()), centre + arm
+    """For so few steps that a lobe would wrap round the origin. The rules are those of the whole steps on each side."""
+    few = jnp.minimum(steps, node_count())
     whole = jnp.floor(few)
-    return Contour(
-        jnp.asarray(x - 1), jnp.exp(whole * np.log(x)) * (1 + (few - whole) * (x - 1)) * arm / (2 * arm.size)
-    )
+    x = centre + arm
+    weights = jnp.exp(whole * np.log(x)) * arm / (2 * arm.size)
+    return Contour(jnp.asarray(x - 1), jnp.stack([weights, weights * x]), jnp.stack([1 - (few - whole), few - whole]))

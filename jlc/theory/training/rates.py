@@ -1,9 +1,8 @@
 """`max_learning_rate`."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
+from numpy.typing import ArrayLike
 
 from jlc.numerics.marks import mark
 from jlc.numerics.records import placed
@@ -12,15 +11,15 @@ from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.problem.training import SGD
 from jlc.runtime.batching import over_points
-from jlc.theory.status import Status
-from jlc.theory.system import System, assemble
-from jlc.theory.training.errors import BATCHING
-from jlc.theory.training.factors import Factors, equation_of
-from jlc.theory.training.stability import largest_rate
-from jlc.theory.validity import sanitise
+from jlc.theory.assembly import assemble
+from jlc.theory.nonlinear.equivalence import equivalence_ratio
+from jlc.theory.solver import Feature
+from jlc.theory.status import Status, warn_of
+from jlc.theory.system import System
+from jlc.theory.validity import conclude, sanitise, within_range
 
 
-def max_learning_rate(task: Task, model: Model, n_samples: Any) -> Array:
+def max_learning_rate(task: Task, model: Model, n_samples: ArrayLike) -> Array:
     """The largest rate at which `SGD` with the model's batch size is stable. With no batch size, that of full batches.
 
     The model's own steps and rate play no part. Arguments broadcast, and the result is differentiable.
@@ -31,17 +30,19 @@ def max_learning_rate(task: Task, model: Model, n_samples: Any) -> Array:
     1.96
     """
     instance("model", model, Model, "a Linear or RandomFeatures model")
-    batch_size = model.training.batch_size if isinstance(model.training, SGD) else None
-    system = assemble(task, model._trained(SGD(0, 1, batch_size)), n_samples)
-    return placed(over_points(_at_point, system, BATCHING))
+    training = model.training
+    if training is None or training.clock != "steps":
+        training = SGD(0, 1)
+    training = training._with(steps=0.0, learning_rate=1.0)
+    system = assemble(task, model._trained(training), n_samples, Feature.STABILITY)
+    rate, status, ratio = over_points(_at_point, system, system.solver.batching)
+    warn_of(status, ratio)
+    return placed(rate)
 
 
-def stable_limit(system: System) -> Array:
-    """The largest rate for a valid system without batch axes."""
-    assert isinstance(system.training, SGD)
-    return largest_rate(system, Factors.of(equation_of(system)), system.training)
-
-
-def _at_point(system: System) -> Array:
+def _at_point(system: System) -> tuple[Array, Array, Array | None]:
     system, status = sanitise(system)
-    return mark(stable_limit(system), status == Status.OK, jnp.nan)
+    rate = system.solver.largest_rate(system)
+    ratio = equivalence_ratio(system)
+    status = conclude(within_range(status, ratio), rate > 0)
+    return mark(rate, status == Status.OK, jnp.nan), status, None if ratio is None else jnp.asarray(ratio)

@@ -1,135 +1,186 @@
 """The largest stable learning rate, which needs no complex root.
 
-Beyond the top of the Hessian's spectrum, z and D are real and negative. With n = −D and each factor's share n/N,
+Beyond the top of the Hessian's spectrum, z and every D are real and negative. With n = −D, a level of capacity N
+that receives n₋ and q has a c with
 
-    E[s/(c − s·share)] = 1        −z = (1/n + 1/p)·∏ (rank·c)^m
+    E[a/(c − x·n₋/N)] = 1        n = n₋·E[x/(c − x·n₋/N)]        q ← q·(rank·c·n/n₋)^depth
 
-The least −z over n ≤ batch + 1 is h*, and the largest rate is 2/((1 + 1/batch)·h* + δ). Without
-batches h* is the top of the spectrum.
+where the input counts as a linear layer. At the top, −z = q·(1/n + 1/p). It falls as the input's n grows, until it turns
+at the edge of the spectrum. A step is stable for all eigenvalues below −z at the rate γ = 2/(β·(−z) + δ), with
+β = 1 + 1/B. The noise of batches feeds back with the gain n/(B+1) + J, which must stay below 1. J is the share of the
+features' mean, whose own eigenvalue ρ also needs γ·(ρ + δ) < 2.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import precision
+from jlc.numerics.arrays import Floats, precision
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.roots import MAX_STEPS, Probe, find_root, implicit, tolerance
-from jlc.numerics.vmapping import any_in_batch, batched_like
-from jlc.problem.training import SGD
-from jlc.theory.system import System
-from jlc.theory.training.arithmetic import weighted_sums
-from jlc.theory.training.factors import Factors, at_origin
+from jlc.numerics.vmapping import batched_like, iterate
+from jlc.theory.chain.arithmetic import weighted_sums
+from jlc.theory.chain.levels import Chain
+
+
+class _Levels(NamedTuple):
+    """Some levels, with a row for each. The unknown is each one's margin c − top·share, which can be tiny."""
+
+    a: Array
+    x: Array
+    weights: Array
+    share: Array
+    """n₋/N"""
+    origin: Array | None = None
+    """E[s] and E[s²] over eigenvalues that are zero."""
+
+    def top(self) -> Array:
+        return jax.lax.stop_gradient(jnp.where(self.weights == 0, 0, self.x).max(-1))
+
+    def means(self, margin: Array) -> list[Array]:
+        """Of a and of x over c − x·share, and minus the first's derivative in the margin."""
+        top = self.top()
+        below = jnp.where(self.weights == 0, top[:, None], top[:, None] - self.x)
+        inverse = 1 / (margin[:, None] + below * self.share[:, None])
+        means = weighted_sums(self.weights, self.a * inverse, self.x * inverse, self.a * inverse * inverse)
+        if self.origin is None:
+            return means
+        c = margin + top * self.share
+        from_zero = (self.origin[:, 0] + self.share * self.origin[:, 1] / c) / c
+        return [means[0] + from_zero, means[1] + from_zero, means[2]]
+
+    def solve(self) -> tuple[Array, Array]:
+        """c and n/n₋."""
+        frozen = jax.lax.stop_gradient(self)
+
+        def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            """Newton's, on 1/E[…], which is concave: once below the root, the steps climb to it."""
+            margin = state[0]
+            mean, _, slope = frozen.means(margin)
+            change = jnp.maximum((mean - 1) * mean / (slope * margin), -15 / 16)
+            return margin * (1 + change), jnp.abs(change).max()
+
+        start = (frozen.weights * frozen.a).sum(-1), jnp.array(jnp.inf)
+        margin, _ = iterate(step, start, lambda state: state[1] > tolerance(), MAX_STEPS, like=frozen)
+        margin = implicit(_unit_mean, margin, self)
+        return margin + self.top() * self.share, self.means(margin)[1]
+
+
+def _unit_mean(margin: Array, levels: _Levels) -> Array:
+    return levels.means(margin)[0] - 1
+
+
+def _ascend(chain: Chain, log_n: Array) -> tuple[Array, Array]:
+    """log n and log q at the top, from the input's log n."""
+    inverse_capacity = chain.gap.fill / chain.at_levels(chain.stages.capacity)
+    plain = slice(chain.links.start)
+    stage_of = np.array(chain.stage[plain])
+
+    def log_gain(stage: Array | int, log_n: Array) -> Array:
+        """Of the input or the linear layers at this stage."""
+
+        def of_stack(stack: Nodes, share: Array) -> list[Array]:
+            origin = None if stack.origin is None else stack.origin[:, 0]
+            return [_Levels(stack.nodes, stack.nodes, stack.weights, share, origin).solve()[0]]
+
+        here = stage_of == stage
+        (c,) = chain.each_stack(of_stack, jnp.where(here, jnp.exp(log_n) * inverse_capacity[plain], 0))
+        return jnp.where(here, chain.depth[plain] * jnp.log(chain.rank[plain] * c), 0).sum()
+
+    def link(below: tuple[Array, Array], numbers: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
+        log_n, log_q = below
+        stage, a, b, weights, mean_a, mean_b, rank, inverse_capacity = numbers
+        x = a + b * (mean_b / mean_a) * jnp.exp(-log_q)
+        c, growth = _Levels(a[None], x[None], weights[None], (jnp.exp(log_n) * inverse_capacity)[None]).solve()
+        log_n += jnp.log(growth[0])
+        log_q += jnp.log(rank * mean_a * c[0] * growth[0])
+        return (log_n, log_q + log_gain(stage, log_n) if stage_of.any() else log_q), None
+
+    bottom = log_n, log_gain(0, log_n)
+    if chain.units is None:
+        return bottom
+    links = chain.units.links
+    stages = np.array(chain.stage[chain.links])
+    numbers = (
+        stages,
+        *chain.units.kinds,
+        links.mean_a,
+        links.mean_b,
+        chain.rank[chain.links],
+        inverse_capacity[chain.links],
+    )
+    return jax.lax.scan(link, bottom, numbers)[0]
 
 
 class _Edge(NamedTuple):
-    """The unknown of each factor is its `margin`, c − top·share, which is tiny where h* is the top itself."""
-
-    factors: Factors
-    top: Array
-    """Each factor's largest eigenvalue, as a constant."""
+    chain: Chain
     inverse_samples: Array
+    decay: Array
+    batch: Array | None
 
-    def shares(self, log_n: Array) -> Array:
-        return jnp.exp(log_n) * self.factors.fill / self.factors.least_capacity
+    def rate(self, log_n: Array, log_q: Array) -> Array:
+        beta = 1 if self.batch is None else 1 + 1 / self.batch
+        return 2 / (beta * jnp.exp(log_q) * (jnp.exp(-log_n) + self.inverse_samples) + self.decay)
 
-    def sums(self, log_n: Array, margin: Array) -> tuple[Array, Array, Array, Array]:
-        """The means of a = s/(c − s·share), a·t and a·t², and minus the first's derivative in log margin.
-
-        t is a·share. Alone, a grows with the number of modes, and its cube would overflow in float32.
-        """
-
-        def of(stack: Nodes, top: Array, share: Array, margin: Array) -> tuple[Array, Array, Array, Array]:
-            below = jnp.where(stack.weights == 0, top[:, None], top[:, None] - stack.nodes)
-            inverse = 1 / (margin[:, None] + below * share[:, None])
-            a, (first, second), c = stack.nodes * inverse, at_origin(stack, tilted=False), margin + top * share
-            t = a * share[:, None]
-            mean, square, cube, slope = weighted_sums(stack.weights, a, a * t, a * t * t, a * inverse)
-            return (
-                mean + (first + share * second / c) / c,
-                square + share * second / c / c,
-                cube,
-                margin * (slope + first / c / c),
-            )
-
-        return self.factors.each(of, self.top, self.shares(log_n), margin)
-
-    def correction(self, log_n: Array, margin: Array) -> Array:
-        """A relative Newton step on 1/E[a], which is concave: once below the root, the steps climb to it."""
-        mean, _, _, slope = self.sums(log_n, margin)
-        return jnp.maximum((mean - 1) * mean / slope, -15 / 16)
-
-    def margins(self, log_n: Array, start: Array) -> Array:
-        def step(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
-            change = self.correction(log_n, state[0])
-            return state[0] * (1 + change), jnp.abs(change).max(), state[2] + 1
-
-        def unfinished(state: tuple[Array, Array, int]) -> Array:
-            return any_in_batch(state[1] > tolerance()) & (state[2] < MAX_STEPS)
-
-        start = batched_like(start, log_n)
-        return jax.lax.while_loop(unfinished, step, (start, batched_like(jnp.array(jnp.inf), start), 0))[0]
-
-    def balance(self, log_n: Array, margin: Array) -> tuple[Array, Array]:
-        """A function that rises through 0 where −z is least, and its slope in log n."""
-        (_, square, cube, _), depth = self.sums(log_n, margin), self.factors.depth
-        rest = 1 / (1 + square)
-        # d log c / d log n, of each factor.
-        growth, load = square * rest, jnp.exp(log_n) * self.inverse_samples
-        bend, whole = rest * (2 * (growth + cube * rest) * rest - growth), (depth * growth).sum()
-        # Their sum nears 1 in a linear model, where only the input's `rest` tells it from 1.
-        excess = (depth * growth)[1:].sum() - rest[0]
-        value = jnp.where(whole < 0.5, jnp.log(whole), jnp.log1p(jnp.maximum(excess, -0.75))) + jnp.log1p(load)
-        return value, (depth * bend).sum() / whole + load / (1 + load)
+    def overshoot(self, log_input_n: Array) -> Array:
+        """A function that rises through 0 where −z turns, or where the noise's gain reaches 1."""
+        (log_n, log_q), (n_slope, q_slope) = jax.jvp(
+            lambda log_n: _ascend(self.chain, log_n), (log_input_n,), (jnp.ones(()),)
+        )
+        # d log(−z) = q_slope − n_slope/(1 + n/p)
+        floor = precision().tiny ** 0.5
+        turned = jnp.log(jnp.maximum(q_slope, floor) / jnp.maximum(n_slope, floor))
+        turned += jnp.log1p(jnp.exp(log_n) * self.inverse_samples)
+        if self.batch is None or self.chain.units is None:
+            return turned
+        rate = self.rate(log_n, log_q)
+        h = rate * self.chain.variances()[1]
+        step = rate * self.decay + h
+        noise = h * h / self.batch
+        of_mean = jnp.where(step < 2, noise / (step * jnp.maximum(2 - step, 0) + noise + floor), step - 1)
+        return jnp.maximum(turned, jnp.log(jnp.exp(log_n) / (self.batch + 1) + of_mean))
 
 
-def largest_rate(system: System, factors: Factors, sgd: SGD) -> Array:
+def largest_rate(chain: Chain, n_samples: Array, decay: Array, batch: Floats | None) -> Array:
     """Exact without batches or without a ridge, and otherwise a little too low."""
-    top, weight = jax.lax.stop_gradient(factors.each(_top))
-    edge, batch = _Edge(factors, top, 1 / system.n_samples), jnp.inf if sgd.batch_size is None else sgd.batch_size
-    # From there on −z is within 1e-8 of its limit, the input's largest eigenvalue.
-    enough = jax.lax.stop_gradient(system.dim * factors.rank[0] * weight[0]) / precision().eps ** 0.5
-    high = jnp.log(jnp.minimum(batch + 1, enough))
-    log_n, margin = _least(*jax.lax.stop_gradient((edge, high)))
-
-    inside = log_n < high
-    log_n = implicit(_stationarity, log_n, (edge, margin, inside, high))
-    c = _margin(edge, log_n, margin) + top * edge.shares(log_n)
-    steepest = (jnp.exp(-log_n) + edge.inverse_samples) * ((factors.rank * c) ** factors.depth).prod()
-    return 2 / ((1 + 1 / batch) * steepest + system.ridge / system.n_samples)
+    edge = _Edge(chain, 1 / n_samples, decay, None if batch is None else jnp.asarray(batch))
+    high = _log_enough(jax.lax.stop_gradient(chain))
+    if batch is not None:
+        high = jnp.minimum(high, jnp.log1p(batch))
+    root = _best(*jax.lax.stop_gradient((edge, high)))
+    rate = edge.rate(*_ascend(chain, implicit(_stationarity, root, (edge, root < high, high))))
+    if chain.units is None:
+        return rate
+    return 1 / jnp.maximum(1 / rate, (chain.variances()[1] + decay) / 2)
 
 
-def _top(stack: Nodes) -> tuple[Array, Array]:
-    """The largest eigenvalue, and the weight of the nodes that cannot be told from it."""
-    top = jnp.where(stack.weights == 0, 0, stack.nodes).max(-1)
-    near = stack.nodes >= top[:, None] * (1 - precision().eps ** 0.55)
-    return top, jnp.where(near, jnp.abs(stack.weights), 0).sum(-1)
+def _log_enough(chain: Chain) -> Array:
+    """From this n on, −z is within √ε of its limit, which the input's largest eigenvalue sets."""
+    data = chain.stacks[0]
+    top = jnp.where(data.weights == 0, 0, data.nodes).max()
+    weight = jnp.where(data.nodes >= top * (1 - precision().eps ** 0.55), jnp.abs(data.weights), 0).sum()
+    return jnp.log(chain.stages.capacity[0] / chain.gap.fill[0] * weight / precision().eps ** 0.5)
 
 
-def _least(edge: _Edge, high: Array) -> tuple[Array, Array]:
-    """The best log n up to `high`, and the margins there."""
+def _best(edge: _Edge, high: Array) -> Array:
+    """The input's log n, up to `high`. A difference gives the slope, since a second derivative is slow to compile."""
+    spacing = precision().eps ** 0.25
 
-    def probe(log_n: Array, previous: Array) -> Probe:
-        margin = edge.margins(log_n, previous)
-        value, slope = edge.balance(log_n, margin)
+    def probe(log_n: Array, _: None) -> Probe:
+        value, before = jax.vmap(edge.overshoot)(log_n - np.array([0, spacing]))
         at_end = (log_n >= high) & (value < 0)
-        return Probe(jnp.where(at_end, 0, value), jnp.where(at_end, 1, slope), 0.0, margin)
+        slope = jnp.maximum((value - before) / spacing, precision().eps)
+        return Probe(jnp.where(at_end, 0, value), jnp.where(at_end, 1, slope))
 
-    high, means = batched_like(high, edge), edge.factors.means() / edge.factors.rank
-    root = find_root(probe, high, jnp.minimum(high, 0) - 30, high, means)
-    return root.x, root.memory * (1 + edge.correction(root.x, root.memory))
-
-
-def _margin(edge: _Edge, log_n: Array, known: Array) -> Array:
-    return implicit(_unit_mean, known, (edge, log_n))
+    high = batched_like(high, edge)
+    # A link with almost no linear part multiplies n by up to 1/ε².
+    depth = 30 if edge.chain.units is None else 30 - 2 * np.log(precision().eps)
+    return find_root(probe, high, jnp.minimum(high, 0) - depth, high).x
 
 
-def _unit_mean(margin: Array, parameters: tuple[_Edge, Array]) -> Array:
-    return parameters[0].sums(parameters[1], margin)[0] - 1
-
-
-def _stationarity(log_n: Array, parameters: tuple[_Edge, Array, Array, Array]) -> Array:
-    edge, margin, inside, high = parameters
-    return jnp.where(inside, edge.balance(log_n, _margin(edge, log_n, margin))[0], log_n - high)
+def _stationarity(log_n: Array, parameters: tuple[_Edge, Array, Array]) -> Array:
+    edge, inside, high = parameters
+    return jnp.where(inside, edge.overshoot(log_n), log_n - high)

@@ -1,26 +1,36 @@
-"""Complex arithmetic and sums in forms that XLA compiles sooner, and runs faster, than its own."""
+"""Arithmetic on real or complex arrays, in forms that XLA compiles sooner and runs faster than its own."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jlc.numerics.arrays import precision
+
 
 def scaled(real: Array, z: Array) -> Array:
     """real·z, in two products and not four."""
-    return jax.lax.complex(real * z.real, real * z.imag)
+    return jax.lax.complex(real * z.real, real * z.imag) if jnp.iscomplexobj(z) else real * z
 
 
-def reciprocal(real: Array, imag: Array, *, guard: bool) -> Array:
-    """1/(real + i·imag). Without the `guard`, the squares must not overflow."""
-    unit = jax.lax.stop_gradient(1 / (jnp.abs(real) + jnp.abs(imag))) if guard else 1.0
-    real, imag = real * unit, imag * unit
+def reciprocal(z: Array) -> Array:
+    """1/z. In float32 the squares could overflow, so there z is first brought near 1."""
+    if not jnp.iscomplexobj(z):
+        return 1 / z
+    unit = jax.lax.stop_gradient(1 / (jnp.abs(z.real) + jnp.abs(z.imag))) if precision().bits < 64 else 1.0
+    real = z.real * unit
+    imag = z.imag * unit
     norm = unit / (real * real + imag * imag)
     return jax.lax.complex(real * norm, -imag * norm)
 
 
 def log(z: Array) -> Array:
-    """Without the relative accuracy near 1, which a Newton step has no use for."""
-    return jax.lax.complex(jnp.log(jnp.abs(z)), jnp.angle(z))
+    """For complex z without the relative accuracy near 1, which a Newton step has no use for."""
+    return jax.lax.complex(jnp.log(jnp.abs(z)), jnp.angle(z)) if jnp.iscomplexobj(z) else jnp.log(z)
+
+
+def size(z: Array) -> Array:
+    """Within √2 of |z|."""
+    return jnp.abs(z.real) + jnp.abs(z.imag) if jnp.iscomplexobj(z) else jnp.abs(z)
 
 
 def weighted_sums(weights: Array, *terms: Array) -> list[Array]:

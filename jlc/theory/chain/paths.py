@@ -1,0 +1,87 @@
+"""The chain at complex ridges.
+
+Off the real axis the equations have many roots. The right one is reached by continuation from a positive ridge, and
+has every arg κ between 0 and arg z: the equations are series and parallel sums, which map that cone into itself.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import divide
+from jlc.numerics.roots import tolerance
+from jlc.theory.chain.arithmetic import log, size
+from jlc.theory.chain.levels import Chain
+from jlc.theory.chain.roots import first_guess, newton, with_derivatives
+from jlc.theory.chain.shares import State
+
+_ON_THE_WAY = 0.05
+"""The last Newton step at a ridge that is only passed."""
+_LOOSEST = 0.003
+
+
+class _Walker(NamedTuple):
+    log_z: Array
+    unknowns: Array
+    tangent: Array
+    last_move: Array
+    last_turn: Array
+    """The change in log z, and in the tangent, since the ridge before."""
+
+
+def states_along(chain: Chain, z: Array, importance: np.ndarray, arc_points: int) -> tuple[State, Array]:
+    """The chain at each entry of `z`, and whether every root was found.
+
+    A row of `z` is a path within one half plane, and `importance` says how much each column counts in the sums
+    that follow. With `arc_points` a path may start near the negative axis, where the spectrum lies.
+    """
+    frozen, fixed_z = jax.lax.stop_gradient((chain, z))
+    # A root's error is the square of its last step.
+    tolerances = np.minimum(tolerance() * importance**-0.5, _LOOSEST)
+    roots, found = jax.vmap(lambda path: _walk(frozen, path, tolerances, arc_points))(fixed_z)
+
+    def state(root: Array, z: Array) -> State:
+        return State.of(chain, with_derivatives(chain, root, z * chain.stages.capacity[-1]))
+
+    states = jax.vmap(jax.vmap(state))(roots, z)
+    in_cone = jax.vmap(jax.vmap(_is_in_cone, (None, 0, 0, 0)), (None, 0, 0, None))
+    return states, found.all() & in_cone(frozen, jax.lax.stop_gradient(states), fixed_z, 4 * tolerances).all()
+
+
+def _walk(chain: Chain, path: Array, tolerances: np.ndarray, arc_points: int) -> tuple[Array, Array]:
+    """From the real root at |z|, round an arc, and along the path. One loop does it all, so it compiles once."""
+    log_path = log(path)
+    angle = log_path[0].imag
+    # The angle from the negative axis shrinks geometrically.
+    left = jnp.maximum(1 - jnp.abs(angle) / np.pi, 1e-3) ** (np.arange(arc_points + 1) / (arc_points + 1))
+    arc = jax.lax.complex(jnp.full_like(left, log_path[0].real), np.pi * jnp.sign(angle) * (1 - left))
+
+    def move(walker: _Walker, goal: tuple[Array, Array]) -> tuple[_Walker, tuple[Array, Array]]:
+        log_z, tolerance = goal
+        distance = log_z - walker.log_z
+        ahead = divide(distance, walker.last_move, size(distance) < 3 * size(walker.last_move))
+        guess = walker.unknowns + distance * (walker.tangent + walker.last_turn * ahead / 2)
+        found = newton(chain, guess, jnp.exp(log_z) * chain.stages.capacity[-1], tolerance)
+        walker = _Walker(log_z, found.unknowns, found.tangent, distance, found.tangent - walker.tangent)
+        return walker, (found.unknowns, found.converged)
+
+    start = first_guess(chain).astype(path.dtype)
+    walker = _Walker(arc[0], start, start * 0, arc[0] * 0, start * 0)
+    goals = (jnp.append(arc, log_path), jnp.append(np.full(arc.size, _ON_THE_WAY), tolerances))
+    _, (roots, converged) = jax.lax.scan(move, walker, goals)
+    return roots[arc.size :], converged.all()
+
+
+def _is_in_cone(chain: Chain, state: State, z: Array, slack: Array) -> Array:
+    """κ = h·(spare + y)/fill, and a link's h has the factor E[a]/gain_share."""
+    side = jnp.sign(z.imag)
+    h = state.h
+    if chain.units is not None:
+        h = h.at[chain.links].divide(state.gain_share)
+    turn = side * jnp.angle(h * (chain.gap.spare + chain.at_levels(state.y)) / z)
+    of_kappa = jnp.abs(jnp.angle(z)) + turn
+    of_q = side * state.log_q.imag
+    return ((turn < slack) & (of_kappa > -slack)).all() & ((of_q > -slack) & (of_q < np.pi + slack)).all()

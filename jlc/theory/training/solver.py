@@ -1,0 +1,50 @@
+"""What the solvers for training share."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import Floats
+from jlc.problem.checks import WIDTH, numbers
+from jlc.problem.models import Model
+from jlc.runtime.batching import Batching
+from jlc.theory.chain.levels import Chain
+from jlc.theory.chain.paths import states_along
+from jlc.theory.chain.shares import State
+from jlc.theory.chain.solver import ChainSolver, is_resolved
+from jlc.theory.solver import Feature
+from jlc.theory.system import System
+
+SOME_SAMPLES = WIDTH._replace(wording="positive for a model with a training")
+ANY_CHAIN = frozenset({Feature.NONLINEAR, Feature.SHIFT, Feature.LINK})
+
+
+@dataclass(frozen=True)
+class TrainingSolver(ChainSolver):
+    """A method that sums fits at complex ridges."""
+
+    batching: ClassVar[Batching] = Batching(least=16, cpu_batch=16)
+    """A point takes about a hundred times as long as a converged fit."""
+
+    @classmethod
+    def prepare(cls, model: Model, n_samples: Floats) -> Self:
+        numbers("n_samples", n_samples, SOME_SAMPLES)
+        return cls()
+
+
+def weight_decay(system: System) -> Array:
+    """δ = λ/p"""
+    return system.ridge / system.n_samples
+
+
+def fits_at(
+    system: System, chain: Chain, z: Array, importance: np.ndarray, arc_points: int
+) -> tuple[State, Array, Array]:
+    """`states_along`, and then whether all the fits stay clear of what the levels only approximate."""
+    states, found = states_along(chain, z, importance, arc_points)
+    frozen_system, frozen_chain, frozen_states = jax.lax.stop_gradient((system, chain, states))
+    resolved = jax.vmap(jax.vmap(lambda state: is_resolved(frozen_system, frozen_chain, state)))(frozen_states)
+    return states, found, resolved.all()
