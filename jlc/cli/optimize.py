@@ -1,5 +1,6 @@
 """`jlc optimize`: the best architecture within given ranges."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ from jlc.cli.reports import print_table, show
 from jlc.cli.training import NAMES as TRAINING
 from jlc.files.writing import check_destination, save_columns
 
+_FAILURE = "the result is NaN"
 _LIMITS = {
     "width": ("as narrow as allowed", "as wide as allowed"),
     "depth": ("as shallow as allowed", "as deep as allowed"),
@@ -58,11 +60,20 @@ def optimize(
         raise ValueError("give the number of samples: either --samples, or a range such as --over samples=10:300")
     allowed = POSITIVE if model.training is None else WIDTH
     samples = float(numbers("--samples", box["n_samples"][0] if samples is None else samples, allowed))
-    best = jlc.optimize(task, model, samples, over=box, metric=metric, cost=cost, budget=budget, integer=integer)
-    if best.status != jlc.Status.OK:
-        raise ValueError(f"the search failed with status {jlc.Status(int(best.status)).name}: try narrower ranges")
+    with warnings.catch_warnings():
+        # With no result to show, the warning that explains why is the error.
+        warnings.filterwarnings("error", _FAILURE, RuntimeWarning)
+        try:
+            best = jlc.optimize(
+                task, model, samples, over=box, metric=metric, cost=cost, budget=budget, integer=integer
+            )
+        except RuntimeWarning as failure:
+            raise ValueError(str(failure)) from None
+        # The starting model is shown only for comparison.
+        warnings.simplefilter("ignore", RuntimeWarning)
+        before = jlc.predict(task, model, samples)
 
-    start = _numbers(model, samples) | {metric: float(getattr(jlc.predict(task, model, samples), metric))}
+    start = _numbers(model, samples) | {metric: float(getattr(before, metric))}
     found = _numbers(best.model, best.n_samples) | {metric: float(best.value)}
     notes = dict.fromkeys(start, "")
     for name, sides in best.at_bound.items():
@@ -72,8 +83,13 @@ def optimize(
 
     rows = [[name.replace("_", " "), start[name], found[name], notes[name]] for name in start]
     print_table(["", "start", "best", ""], rows)
-    if found[metric] > start[metric] * (1 + 1e-9):
-        print(f"The starting model's {show(start[metric])} is lower, but it lies outside the ranges or the budget.")
+    if before.status != jlc.Status.OK:
+        print(f"The starting model has no prediction ({jlc.Status(int(before.status)).name}).")
+    elif found[metric] > start[metric] * (1 + 1e-9):
+        reason = "it lies outside the ranges or the budget"
+        if "learning_rate" in box:
+            reason += ", or at a rate where real runs can diverge"
+        print(f"The starting model's {show(start[metric])} is lower, but {reason}.")
     if output:
         columns = {"start": start.values(), "best": found.values(), "note": notes.values()}
         save_columns(output, {"name": list(start)} | {heading: list(cells) for heading, cells in columns.items()})

@@ -110,6 +110,11 @@ def _multiplier(x: Array, region: Region, gradient: Array, normal: Array) -> Arr
     return jnp.clip(divide(-jnp.where(free, normal * gradient, 0).sum(), square, square > 0), below, above)
 
 
+def resolution() -> float:
+    """The step, in the coordinates, below which a descent ends."""
+    return float(precision().eps) ** 0.56
+
+
 def descend(landscape: Landscape, x: Array, axis_name: str) -> ActiveSet:
     """Follow the gradient from `x` to a local minimum.
 
@@ -118,7 +123,7 @@ def descend(landscape: Landscape, x: Array, axis_name: str) -> ActiveSet:
     eps = float(precision().eps)
 
     def unfinished(state: _Descent) -> Array:
-        moving = (state.steps == 0) | (jnp.abs(state.step).max() > eps**0.56)
+        moving = (state.steps == 0) | (jnp.abs(state.step).max() > resolution())
         return moving & ~state.outrun & (state.steps < _MOST_STEPS)
 
     def advance(state: _Descent) -> _Descent:

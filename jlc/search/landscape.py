@@ -10,12 +10,17 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Numbers, precision
+from jlc.numerics.marks import mark
 from jlc.numerics.records import broadcast, pytree, static
 from jlc.search.objectives import Function, Objective, parameter_count
-from jlc.search.stable_rates import stable_rate
-from jlc.search.variables import Variable, system_with
+from jlc.search.stable_rates import Scatter, rate_within
+from jlc.search.variables import SIZES, Variable, system_with
 from jlc.theory.capacities import threshold
+from jlc.theory.status import Status
 from jlc.theory.system import System
+
+_EVEN_SPAN = 7.0
+"""How far below its top, in the logarithm, a range that starts at 0 is covered about evenly."""
 
 
 class Region(NamedTuple):
@@ -42,6 +47,8 @@ class Landscape:
     system: System
     metric: Objective
     cost: Objective | None
+    scatter: Scatter | None
+    """Set if the learning rate varies."""
     low: Numbers = broadcast(1)
     high: Numbers = broadcast(1)
     budget: Numbers = broadcast()
@@ -57,12 +64,18 @@ class Landscape:
     def at(self, values: Array) -> System:
         return system_with(self.system, self.variables, values)
 
-    def stabilised(self, values: Array) -> Array:
-        """The values that a point of the box stands for: the same, but for a learning rate that is kept stable."""
-        if not (is_rate := self.named("learning_rate")).any():
-            return values
+    def stabilised(self, values: Array) -> tuple[Array, Array | bool]:
+        """The values that a point of the box stands for, and whether any rate of its range is stable there.
+
+        They are the same, but for a learning rate, which is kept stable.
+        """
+        if self.scatter is None:
+            return values, True
+        is_rate = self.named("learning_rate")
         index = is_rate.argmax()
-        return jnp.where(is_rate, stable_rate(self.at(values), self.low[index], self.high[index]), values)
+        limit = self.scatter.safe_limit(self.at(values))
+        rate = rate_within(values[index], self.low[index], self.high[index], limit)
+        return jnp.where(is_rate, rate, values), ~(limit < self.low[index])
 
     def pinned(self, values: Array, which: Array | np.ndarray) -> "Landscape":
         """The landscape with some variables held at their values."""
@@ -70,8 +83,11 @@ class Landscape:
 
     def evaluate(self, values: Array) -> tuple[Array, Array]:
         """The metric and its `Status`."""
-        values = self.stabilised(values)
-        return self.metric.evaluate(self.at(values), values)
+        values, stable = self.stabilised(values)
+        metric, status = self.metric.evaluate(self.at(values), values)
+        if self.scatter is None:
+            return metric, status
+        return mark(metric, stable, jnp.nan), jnp.where(stable, status, Status.UNSTABLE).astype(jnp.int32)
 
     def score(self, values: Array) -> Array:
         return self.judge(values, self.evaluate(values)[0])
@@ -81,7 +97,7 @@ class Landscape:
         return jnp.where(jnp.isnan(metric) | ~(self.spend(values) <= self.budget), jnp.inf, self.metric.score(metric))
 
     def spend(self, values: Array) -> Array:
-        values = self.stabilised(values) if isinstance(self.cost, Function) else values
+        values = self.stabilised(values)[0] if isinstance(self.cost, Function) else values
         return jnp.zeros(()) if self.cost is None else self.cost.evaluate(self.at(values), values)[0]
 
     def parameters(self, values: Array) -> Array:
@@ -92,21 +108,45 @@ class Landscape:
         return jnp.arcsinh(1e3 * self.spend(self.decode(x)) / self.budget) - math.asinh(1e3)
 
     def encode(self, values: Array) -> Array:
-        """Coordinates. A width's is the logarithm of its layer's capacity."""
-        return jnp.log((values + self._offsets()) * self._ranks())
+        """Coordinates, which are logarithms. A width's is that of its layer's capacity.
+
+        The best ridge or time may lie any number of decades below the top of a range that starts at 0. So with
+        d = log(high/value) the coordinate there is −c·log(1 + d/c): the logarithm near the top, and ever coarser
+        down to the least float.
+        """
+        x = jnp.log((values + self._offsets()) * self._ranks())
+        if not self._may_vanish().any():
+            return x
+        below_top = jnp.where(self._from_zero(), self._log_top() - x, 0)
+        return jnp.where(self._from_zero(), -_EVEN_SPAN * jnp.log1p(below_top / _EVEN_SPAN), x)
 
     def decode(self, x: Array) -> Array:
         """Values, which meet their bounds exactly."""
-        values = jnp.exp(x) / self._ranks() - self._offsets()
+        logarithm = x
+        if self._may_vanish().any():
+            below_top = _EVEN_SPAN * jnp.expm1(-x / _EVEN_SPAN)
+            logarithm = jnp.where(self._from_zero(), self._log_top() - below_top, x)
+        values = jnp.exp(logarithm) / self._ranks() - self._offsets()
+        low, high = self.encode(jnp.stack([self.low, self.high]))
         margin = 4 * precision().eps * (1 + jnp.abs(x))
-        exact = jnp.where(x >= self.encode(self.high) - margin, self.high, values)
-        exact = jnp.where(x <= self.encode(self.low) + margin, self.low, exact)
+        exact = jnp.where(x >= high - margin, self.high, values)
+        exact = jnp.where(x <= low + margin, self.low, exact)
         return jax.lax.stop_gradient(exact) + (values - jax.lax.stop_gradient(values))
 
+    def _may_vanish(self) -> np.ndarray:
+        """Which variables have no natural unit, and may be 0."""
+        return np.array([variable.rule.holds(0) for variable in self.variables]) & ~self.named(*SIZES)
+
+    def _from_zero(self) -> Array:
+        return self._may_vanish() & (self.low == 0)
+
+    def _log_top(self) -> Array:
+        return jax.lax.stop_gradient(jnp.log(self.high + self._offsets()))
+
     def _offsets(self) -> Array:
-        """What lets a depth or a ridge reach 0 on a logarithmic scale."""
-        ridge = jnp.where(self.high > 0, self.high, 1) * precision().eps ** 0.8
-        return jax.lax.stop_gradient(jnp.where(self.named("depth"), 1.0, jnp.where(self.low == 0, ridge, 0)))
+        """What lets a variable reach 0 on a logarithmic scale. Depths and steps are counted in ones."""
+        at_zero = np.where(self._may_vanish(), precision().tiny / precision().eps ** 0.25, 1.0)
+        return jnp.where(self.named("depth") | (self.low == 0), at_zero, 0)
 
     def _ranks(self) -> Array:
         ranks = self.system.layer_ranks()

@@ -14,10 +14,9 @@ from jlc.numerics.records import broadcast, core_ndims, pytree, static
 from jlc.problem.checks import POSITIVE, numbers
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
-from jlc.problem.training import SGD, GradientFlow
 from jlc.runtime.programs import Program, trace
 from jlc.search.variables import Variable
-from jlc.theory.prediction import check_metric, metric_point
+from jlc.theory.prediction import metric_point
 from jlc.theory.status import Status
 from jlc.theory.system import System
 
@@ -70,7 +69,7 @@ class Error(Objective):
         return system.noise_floor if self.name == "test_error" else 0.0
 
     def has_plateaus(self, system: System) -> bool:
-        return not system.learned and system.shift is None and system.training is None and system.chain is None
+        return system.solver.has_plateaus(system)
 
 
 @pytree
@@ -127,7 +126,6 @@ def read_metric(metric: Metric, problem: Problem, variables: tuple[Variable, ...
     """What `metric` names."""
     if callable(metric):
         return Function.of("metric", lambda at: metric(at.task, at.model, at.n_samples), problem, variables)
-    check_metric(metric, "a function of (task, model, n_samples)")
     return Error(metric)
 
 
@@ -146,14 +144,15 @@ def read_cost(
         names = ", ".join(f'"{name}"' for name in _COSTS)
         raise ValueError(f"cost must be {names} or a function of (model, n_samples), got {cost!r:.80}")
     model = problem.model
-    if cost == "training" and isinstance(model.training, GradientFlow):
+    if cost == "training" and model.training is not None and model.training.clock != "steps":
         raise ValueError(
-            'cost="training" counts steps, and GradientFlow takes none: use SGD, or a function as the cost'
+            f'cost="training" counts steps, and {type(model.training).__name__} takes none: use SGD, or a function '
+            "as the cost"
         )
     reads_out_a_layer = cost == "training" and bool(model.layers) and not model._learns_layers
     if problem.task.spectrum._reach() is not None and not reads_out_a_layer:
         raise ValueError(f'cost="{cost}" is infinite for this model on an endless task: give the task a dim')
-    fixed = Variable("n_samples", None) not in variables and is_concrete(problem.n_samples)
+    fixed = Variable("n_samples") not in variables and is_concrete(problem.n_samples)
     sees_every_sample = cost != "parameters" and getattr(model.training, "batch_size", None) is None
     if sees_every_sample and fixed and np.isinf(problem.n_samples).any():
         raise ValueError(f'cost="{cost}" is infinite with n_samples=inf, unless the model has SGD with a batch_size')
@@ -179,13 +178,16 @@ def _weight_counts(system: System) -> tuple[Array | float, Array]:
 
 def _training_cost(system: System) -> Array:
     """Trainable weights times samples seen."""
-    return (parameter_count(system) if system.learned else _weight_counts(system)[1]) * _samples_seen(system)
+    hidden, readout = _weight_counts(system)
+    trainable = hidden + readout if system.solver.learns_layers else readout
+    return trainable * _samples_seen(system)
 
 
 def _samples_seen(system: System) -> Array:
-    if not isinstance(sgd := system.training, SGD):
+    if system.training is None or system.training.clock != "steps":
         return system.n_samples
-    return sgd.steps * (system.n_samples if sgd.batch_size is None else sgd.batch_size)
+    numbers = system.training._numbers()
+    return numbers["steps"] * numbers.get("batch_size", system.n_samples)
 
 
 _COSTS: dict[str, Callable[[System], Array]] = {

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import matmul
+from jlc.numerics.arrays import matmul, precision
+from jlc.numerics.marks import mark
 from jlc.numerics.roots import implicit
 from jlc.numerics.vmapping import batched_like
 from jlc.search.descent import ActiveSet, active_set
@@ -15,7 +16,10 @@ from jlc.search.landscape import Landscape
 
 @jax.custom_jvp
 def differentiable(landscape: Landscape, values: Array, value: Array) -> tuple[Array, Array]:
-    """Optimal values and their metric, with the derivatives that keep them optimal."""
+    """Optimal values and their metric, with the derivatives that keep them optimal.
+
+    On a kink of the metric, or at a wall, no smooth condition holds the optimum, and its derivatives are NaN.
+    """
     return batched_like(values, landscape), batched_like(value, landscape)
 
 
@@ -25,12 +29,17 @@ def _differentiable_jvp(
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     frozen, values = jax.lax.stop_gradient(primals[:2])
     optimum = active_set(frozen, *frozen.settle(frozen.encode(values)))
+    # The slope is that of the logarithm, so it is also huge where the metric falls smoothly to 0.
+    slope = jnp.abs(optimum.slope).max()
+    tolerance = float(precision().eps) ** 0.25
+    stationary = (slope < tolerance) | (slope > 1 / tolerance)
 
     def follow(landscape: Landscape) -> tuple[Array, Array]:
         root = jnp.append(optimum.x, optimum.multiplier)
         root = implicit(_optimality, root, (landscape, optimum), _least_squares)
         moving = landscape.decode(root[:-1])
-        return moving, landscape.evaluate(moving)[0]
+        value = landscape.evaluate(moving)[0]
+        return mark(moving, stationary, moving), mark(value, stationary, value)
 
     return differentiable(*primals), jax.jvp(follow, primals[:1], tangents[:1])[1]
 

@@ -2,6 +2,9 @@
 
 XLA compiles every call of the solver anew. In this loop all stages share two: one for
 values alone, and one for the descents.
+
+A descent that runs into a region where the metric is NaN ends at that wall, whether or not the other variables are at
+their best. So the last stages look for walls, and if there are any, the search goes on along them.
 """
 
 import itertools
@@ -18,14 +21,28 @@ from jax import Array
 
 from jlc.numerics.arrays import precision
 from jlc.numerics.vmapping import any_in_batch, batched_like
-from jlc.search.descent import descend
+from jlc.search.descent import descend, resolution
 from jlc.search.landscape import Landscape
 from jlc.search.starts import STARTS, choose_starts, seed_count, seeds_of
 from jlc.search.variables import SIZES
+from jlc.theory.status import Status
 
 _BLOCK = 16
 _MOST_NEIGHBOURS = 750
 _MOST_MOVES = 50
+_SLIDES = 2
+_WALL_DISTANCE = 64
+"""In units of a descent's resolution."""
+
+
+class Best(NamedTuple):
+    """Where a search ended."""
+
+    values: Array
+    metric: Array
+    status: Array
+    walls: Array
+    """The `Status` just below each variable, and in a second row just above it."""
 
 
 class _State(NamedTuple):
@@ -33,6 +50,7 @@ class _State(NamedTuple):
     metric: Array
     status: Array
     """With `metric`, those of `best` once it has been chosen among candidates."""
+    walls: Array
     points: Array
     """Where the descents start, and then where they ended."""
     scores: Array
@@ -57,11 +75,21 @@ class _Stage(NamedTuple):
     """Whether it goes on until the best point stays."""
 
 
-def search(landscape: Landscape, integer: bool) -> tuple[Array, Array, Array]:
-    """The best values, with the metric and the solver's status there."""
-    size, schedule = len(landscape.variables), _schedule(landscape, integer)
-    stages = list(dict.fromkeys(stage for stage, _ in schedule))
-    kinds, masks = jnp.array([stages.index(stage) for stage, _ in schedule]), jnp.array([m for _, m in schedule])
+class _Turn(NamedTuple):
+    stage: _Stage
+    mask: np.ndarray
+    needs_wall: bool = False
+    """Whether the search ends before this turn unless it has met a wall."""
+
+
+def search(landscape: Landscape, integer: bool) -> Best:
+    size = len(landscape.variables)
+    schedule = _schedule(landscape, integer)
+    stages = list(dict.fromkeys(turn.stage for turn in schedule))
+    kinds = jnp.array([stages.index(turn.stage) for turn in schedule])
+    masks = jnp.array([turn.mask for turn in schedule])
+    needs_wall = jnp.array([turn.needs_wall for turn in schedule] + [False])
+    whole = landscape.named(*SIZES) & integer
     descends, repeats = jnp.array([[stage.descends, stage.repeats] for stage in stages]).T
     most_blocks = math.ceil(max(seed_count(size), len(_offsets(landscape)) * integer) / _BLOCK)
     # A descent stops just short of a plateau's edge, so the first ones keep a little budget for the last step.
@@ -81,11 +109,16 @@ def search(landscape: Landscape, integer: bool) -> tuple[Array, Array, Array]:
         own = replace(landscape, budget=jnp.where(turn == 0, reserving.budget, landscape.budget))
         state = jax.lax.cond(descends[kind], partial(_descend_all, own), lambda state: state, state)
         again = repeats[kind] & any_in_batch(state.best != before.best) & (moves < _MOST_MOVES)
-        return turn + ~again, moves + again, state
+        turn += ~again
+        finished = needs_wall[turn] & ~any_in_batch(_is_walled(state) & ~whole)
+        return jnp.where(finished, len(schedule), turn), moves + again, state
 
-    points, zero = jnp.zeros((STARTS * (1 + integer), size)), jnp.zeros((), jnp.int32)
-    first = _State(points[0], jnp.zeros(()), zero, points, points[:, 0], jnp.zeros(size, bool))
-    return jax.lax.while_loop(lambda loop: loop[0] < len(schedule), take_turn, (zero, zero, first))[2][:3]
+    points = jnp.zeros((STARTS * (1 + integer), size))
+    zero = jnp.zeros((), jnp.int32)
+    walls = jnp.zeros((2, size), jnp.int32)
+    first = _State(points[0], jnp.zeros(()), zero, walls, points, points[:, 0], jnp.zeros(size, bool))
+    _, _, last = jax.lax.while_loop(lambda loop: loop[0] < len(schedule), take_turn, (zero, zero, first))
+    return Best(last.best, last.metric, last.status, last.walls)
 
 
 def _evaluate(landscape: Landscape, values: Array, blocks: Array) -> _Candidates:
@@ -103,14 +136,26 @@ def _evaluate(landscape: Landscape, values: Array, blocks: Array) -> _Candidates
     return _Candidates(values, metrics, statuses, jax.vmap(landscape.judge)(values, metrics))
 
 
-def _schedule(landscape: Landscape, integer: bool) -> list[tuple[_Stage, np.ndarray]]:
-    sizes, each = landscape.named(*SIZES), np.eye(len(landscape.variables), dtype=bool)
-    turns = [(_EXPLORE, sizes & False)]
+def _schedule(landscape: Landscape, integer: bool) -> list[_Turn]:
+    sizes = landscape.named(*SIZES)
+    whole = sizes & integer
+    each = np.eye(sizes.size, dtype=bool)
+    turns = [_Turn(_EXPLORE, np.zeros_like(sizes))]
     if integer:
-        turns += [(_ROUND, mask) for mask in each[sizes]] + [(_WALK, sizes)] + [(_ADAPT, sizes)] * (not sizes.all())
-    snap = _Stage(partial(_bounds_and_edges, integer=integer), _keep_best)
-    # Tied widths can only move together, so that is tried first.
-    return turns + [(snap, mask) for mask in (landscape.named("width"), *each) if mask.any()]
+        turns += [_Turn(_ROUND, mask) for mask in each[sizes]]
+        turns.append(_Turn(_WALK, sizes))
+        if not sizes.all():
+            turns.append(_Turn(_ADAPT, sizes))
+    snap = _Stage(partial(_bounds_and_sides, integer=integer), _keep_best_and_walls)
+    snaps = [_Turn(snap, mask) for mask in each]
+    if landscape.named("width").any():
+        # Tied widths can only move together, so that is tried first.
+        snaps.insert(0, _Turn(snap, landscape.named("width")))
+    turns += snaps
+    if (~whole).sum() > 1:
+        # The first descent follows the walls, and the second may leave them.
+        turns += _SLIDES * [_Turn(_ADAPT, whole, needs_wall=True), _Turn(_ADAPT, whole), *snaps]
+    return turns
 
 
 def _descend_all(landscape: Landscape, state: _State) -> _State:
@@ -136,6 +181,18 @@ def _keep_best(landscape: Landscape, state: _State, _: Array, candidates: _Candi
     return state._replace(
         best=candidates.values[best], metric=candidates.metrics[best], status=candidates.statuses[best]
     )
+
+
+def _keep_best_and_walls(landscape: Landscape, state: _State, mask: Array, candidates: _Candidates) -> _State:
+    """Choose among what `_bounds_and_sides` proposed. The two sides only tell of walls."""
+    sides = candidates.statuses[:2, None]
+    chosen = _keep_best(landscape, state, mask, _Candidates(*(field[2:6] for field in candidates)))
+    stayed = (chosen.best == state.best).all() & (chosen.status == Status.OK)
+    return chosen._replace(walls=jnp.where(mask, jnp.where(stayed, sides, Status.OK), state.walls).astype(jnp.int32))
+
+
+def _is_walled(state: _State) -> Array:
+    return (state.walls != Status.OK).any(0)
 
 
 def _start_from_seeds(landscape: Landscape, state: _State, _: Array, seeds: _Candidates) -> _State:
@@ -169,13 +226,21 @@ def _offsets(landscape: Landscape) -> np.ndarray:
     return np.pad(moves, ((0, 0), (0, sizes.size - count)))
 
 
-def _bounds_and_edges(landscape: Landscape, state: _State, mask: Array, integer: bool) -> Array:
-    """Some variables at their bounds and at the edge of their plateau, where a gradient says little."""
+def _bounds_and_sides(landscape: Landscape, state: _State, mask: Array, integer: bool) -> Array:
+    """Some variables just to either side, and then at the edge of their plateau and at their bounds.
+
+    There a gradient says little. Of those four, the first wins a tie.
+    """
+    sizes = landscape.named(*SIZES)
+    signs = np.array([[-1], [1]])
+    shift = signs * _WALL_DISTANCE * resolution() * jnp.maximum(state.best, landscape.named("depth"))
+    sides = jnp.clip(state.best + jnp.where(sizes & integer, signs, shift), landscape.low, landscape.high)
+
     edges = landscape.plateau_edges(state.best)
     edges = jnp.clip(jnp.ceil(edges) if integer else edges, landscape.low, landscape.high)
     # A ridge or a prior variance that makes no difference stays as the caller had it.
-    preferred = jnp.where(landscape.named(*SIZES), edges, landscape.start())
-    return jnp.where(mask, jnp.stack([preferred, state.best, landscape.low, landscape.high]), state.best)
+    preferred = jnp.where(sizes, edges, landscape.start())
+    return jnp.where(mask, jnp.vstack([sides, preferred, landscape.low, state.best, landscape.high]), state.best)
 
 
 def _only_the_best(landscape: Landscape, state: _State, _: Array) -> Array:
@@ -183,7 +248,10 @@ def _only_the_best(landscape: Landscape, state: _State, _: Array) -> Array:
 
 
 def _start_from_the_best(landscape: Landscape, state: _State, mask: Array, _: _Candidates) -> _State:
-    return state._replace(points=jnp.broadcast_to(state.best, state.points.shape), held=mask)
+    """Variables at a wall are held too, this once. To hold a rate would change which rate it stands for."""
+    held = mask | (_is_walled(state) & ~landscape.named("learning_rate"))
+    points = jnp.broadcast_to(state.best, state.points.shape)
+    return state._replace(points=points, held=held, walls=jnp.zeros_like(state.walls))
 
 
 _EXPLORE = _Stage(lambda landscape, state, mask: seeds_of(landscape), _start_from_seeds, descends=True)

@@ -10,55 +10,67 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Numbers, is_concrete, namespace
-from jlc.problem.checks import NON_NEGATIVE, POSITIVE, numbers
+from jlc.problem.checks import NON_NEGATIVE, POSITIVE, Rule, numbers
 from jlc.problem.models import Model
-from jlc.problem.training import RULES as TRAINING
+from jlc.problem.training import RULES as TRAINING_RULES
 from jlc.theory.system import System
 
-# In the order in which a search for whole numbers rounds them.
 _RULES = {
     "depth": NON_NEGATIVE,
     "width": POSITIVE,
     "n_samples": POSITIVE,
-    "batch_size": TRAINING["batch_size"],
-    "steps": TRAINING["steps"],
     "ridge": NON_NEGATIVE,
     "prior_variance": POSITIVE,
-    "time": TRAINING["time"],
-    "learning_rate": TRAINING["learning_rate"],
 }
+"""A training adds its own fields."""
 SIZES = ("depth", "width", "n_samples", "batch_size", "steps")
+"""What can be whole, in the order in which a search rounds it."""
 
 
 class Variable(NamedTuple):
-    """One free number. `layer` is an index for a width or a depth."""
+    """One free number: a field of the model, of one layer or of the training, or the sample count."""
 
     name: str
-    layer: int | None
+    layer: int | None = None
+
+    @property
+    def of_training(self) -> bool:
+        return self.name not in _RULES
+
+    @property
+    def rule(self) -> Rule:
+        return TRAINING_RULES[self.name] if self.of_training else _RULES[self.name]
 
     def in_model(self, model: Model) -> Numbers:
-        if self.name in TRAINING:
+        if self.of_training:
             return getattr(model.training, self.name)
         return getattr(model if self.layer is None else model.layers[self.layer], self.name)
 
     def in_system(self, system: System) -> Array:
-        if self.name in TRAINING:
+        if self.of_training:
             return getattr(system.training, self.name)
-        return getattr(system, self.name) if self.layer is None else getattr(system, self.name + "s")[self.layer]
+        if self.layer is None:
+            return getattr(system, self.name)
+        return (system.widths if self.name == "width" else system.depths)[self.layer]
 
 
 def read_box(over: Any, model: Model, integer: bool) -> tuple[tuple[Variable, ...], Numbers, Numbers]:
-    """The variables, and their lower and upper bounds along a last axis."""
+    """The variables, sizes first, and their lower and upper bounds along a last axis."""
     if not isinstance(over, Mapping):
         raise TypeError(f'over must map names to ranges, such as {{"width": (10, 1000)}}, got {over!r:.80}')
+    names = [*_RULES, *(() if model.training is None else model.training._numbers())]
     for name in over:
-        if name not in _RULES:
-            raise ValueError(f"over cannot vary {name!r}: choose from {', '.join(_RULES)}")
-        if name in TRAINING and getattr(model.training, name, None) is None:
-            example = "GradientFlow(time)" if name == "time" else "SGD(steps, learning_rate, batch_size)"
-            raise ValueError(f"over varies {name}, but the model has none: give it training={example}")
-    variables, bounds = [], []
-    for name in (name for name in _RULES if name in over):
+        if name in names:
+            continue
+        if name in TRAINING_RULES:
+            raise ValueError(
+                f"over varies {name}, but the model has none: give it a training that sets {name}, such as "
+                "GradientFlow(time) or SGD(steps, learning_rate, batch_size)"
+            )
+        raise ValueError(f"over cannot vary {name!r}: choose from {', '.join(names)}")
+    variables = []
+    bounds = []
+    for name in dict.fromkeys(name for name in (*SIZES, *names) if name in over):
         ranges = _for_each_layer(name, over[name], model) if name in ("width", "depth") else {None: over[name]}
         for layer, pair in ranges.items():
             variables.append(Variable(name, layer))
@@ -72,11 +84,9 @@ def read_box(over: Any, model: Model, integer: bool) -> tuple[tuple[Variable, ..
 
 def is_box(variables: tuple[Variable, ...], low: Array, high: Array) -> Array:
     """Whether traced bounds are allowed."""
-    bounds = jnp.stack([low, high], axis=1)
-    return (
-        jnp.stack([_RULES[v.name].holds(pair) for v, pair in zip(variables, bounds, strict=True)]).all()
-        & (low <= high).all()
-    )
+    pairs = jnp.stack([low, high], axis=1)
+    allowed = jnp.stack([variable.rule.holds(pair) for variable, pair in zip(variables, pairs, strict=True)])
+    return allowed.all() & (low <= high).all()
 
 
 def _for_each_layer(name: str, ranges: Any, model: Model) -> dict[int | None, Any]:
@@ -97,7 +107,7 @@ def _read_range(variable: Variable, pair: Any, whole: bool) -> list[Numbers]:
         low, high = pair
     except (TypeError, ValueError):
         raise TypeError(f"the range for {label} must be a pair (low, high), got {pair!r:.80}") from None
-    low, high = (numbers(f"the bounds on {label}", bound, _RULES[variable.name]) for bound in (low, high))
+    low, high = (numbers(f"the bounds on {label}", bound, variable.rule) for bound in (low, high))
     first, last = (namespace(low).ceil(low), namespace(high).floor(high)) if whole else (low, high)
     if is_concrete(low, high) and np.any(first > last):
         holds = "holds no whole number" if np.all(low <= high) else "is empty"
@@ -114,14 +124,13 @@ def with_values(model: Model, variables: tuple[Variable, ...], values: Numbers) 
 def system_with(system: System, variables: tuple[Variable, ...], values: Array) -> System:
     """The system at one point, with the variables set."""
     changes = {}
-    for index, (name, layer) in enumerate(variables):
-        if name in TRAINING:
-            changes["training"] = changes.get("training", system.training)._with(**{name: values[index]})
-        elif layer is None:
-            changes[name] = values[index]
+    for index, variable in enumerate(variables):
+        if variable.of_training:
+            changes["training"] = changes.get("training", system.training)._with(**{variable.name: values[index]})
+        elif variable.layer is None:
+            changes[variable.name] = values[index]
         else:
-            before = changes.get(name + "s", getattr(system, name + "s"))
-            changes[name + "s"] = jnp.where(np.arange(before.size) == layer, values[index], before)
-    one_pass = system.one_pass and "n_samples" not in changes
-    no_decay = one_pass or (system.no_decay and not system.one_pass and "ridge" not in changes)
-    return replace(system, **changes, one_pass=one_pass, no_decay=no_decay)
+            field = "widths" if variable.name == "width" else "depths"
+            before = changes.get(field, getattr(system, field))
+            changes[field] = jnp.where(np.arange(before.size) == variable.layer, values[index], before)
+    return replace(system, **changes)
