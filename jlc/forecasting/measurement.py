@@ -1,8 +1,8 @@
 """`measure`: real ridge fits on random subsets of the rows. It knows nothing of the theory."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import jax
 import jax.core
@@ -11,15 +11,16 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 
 from jlc.estimation.rows import Rows, checked_rows
-from jlc.numerics.arrays import is_concrete
-from jlc.numerics.records import Record
-from jlc.problem.activations import Activation, as_program, elementwise
+from jlc.numerics.arrays import Floats, is_concrete
+from jlc.numerics.records import Record, core_ndims
+from jlc.problem.activations import as_program, elementwise
 from jlc.problem.checks import count, counts, random_key
 from jlc.problem.models import Layer, LearnedFeatures, Model, problem_shape
-from jlc.problem.spectra import Isotropic, PowerLaw
 from jlc.problem.tasks import Task
 from jlc.runtime.compiling import run
 from jlc.runtime.hardware import host_memory, require_memory
+from jlc.runtime.programs import Program
+from jlc.simulation.network import Units
 
 _MOST_TEST_ROWS = 10_000
 _BLOCK = 1 << 16
@@ -34,7 +35,9 @@ class Measurement(Record):
     """The standard error over trials. It leaves out the luck of the table itself."""
 
 
-def measure(key: Any, X: Any, y: Any, model: Model, n_samples: Any, *, trials: int = 20) -> Measurement:
+def measure(
+    key: jax.Array, X: ArrayLike, y: ArrayLike, model: Model, n_samples: ArrayLike, *, trials: int = 20
+) -> Measurement:
     """Fit `model`, with an intercept, to `trials` random subsets of `n_samples` rows, and test on the others.
 
     `ridge` is scikit-learn's `alpha`, and random layers are drawn anew in each trial. Sizes and the
@@ -58,7 +61,8 @@ def seed_of(key: jax.Array) -> list[int]:
 
 def measure_rows(seed: list[int], rows: Rows, model: Model, n_samples: ArrayLike, trials: int) -> Measurement:
     """`measure`, for rows that have been checked."""
-    sizes, trials = counts("n_samples", n_samples), count("trials", trials)
+    sizes = counts("n_samples", n_samples)
+    trials = count("trials", trials)
     shape = problem_shape(Task(1), model, n_samples=sizes)
     model._require_converged("measure")
     if not is_concrete(model):
@@ -75,16 +79,18 @@ def measure_rows(seed: list[int], rows: Rows, model: Model, n_samples: ArrayLike
         )
 
     # Points with the same layers share their features, and those of the same size share a Gram matrix too.
-    stacks: dict[bytes, list[Layer]] = {}
+    stacks: dict[bytes, list[Units]] = {}
     points: dict[bytes, dict[int, list[tuple[int, ...]]]] = defaultdict(lambda: defaultdict(list))
     for index in np.ndindex(shape):
         # Without a ridge, the posterior mean of learned features is the linear model's fit.
         layers = [] if isinstance(model, LearnedFeatures) else list(model_at(model, shape, index).layers)
         label = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(layers))
-        stacks[label] = layers
+        if label not in stacks:
+            stacks[label] = _listed_layers(rows.X.shape[1], layers)
         points[label][int(np.broadcast_to(sizes, shape)[index])].append(index)
 
-    errors, ridges = np.empty((trials, *shape)), np.broadcast_to(model.ridge, shape)
+    errors = np.empty((trials, *shape))
+    ridges = np.broadcast_to(model.ridge, shape)
     for trial in range(trials):
         order = np.random.default_rng([*seed, trial, 0]).permutation(len(rows.X))
         for label, layers in stacks.items():
@@ -97,52 +103,77 @@ def measure_rows(seed: list[int], rows: Rows, model: Model, n_samples: ArrayLike
     return Measurement(np.asarray(errors.mean(0)), np.asarray(spread / np.sqrt(trials)))
 
 
-def model_at(model: Model, shape: tuple[int, ...], index: Any) -> Model:
+def model_at(model: Model, shape: tuple[int, ...], index: tuple[int | np.ndarray, ...]) -> Model:
     """The model at an index into the shape that its numbers broadcast to."""
-
-    def is_listed(node: Any) -> bool:
-        return callable(node) or (hasattr(node, "quadrature") and not isinstance(node, Isotropic | PowerLaw))
-
-    def pick(leaf: Any) -> Any:
-        return leaf if is_listed(leaf) else np.broadcast_to(leaf, shape)[index]
-
-    return jax.tree.map(pick, model, is_leaf=is_listed)
+    leaves, structure = jax.tree.flatten(model)
+    picked = [
+        leaf if ndim is None else np.broadcast_to(leaf, shape)[index]
+        for leaf, ndim in zip(leaves, core_ndims(model), strict=True)
+    ]
+    return structure.unflatten(picked)
 
 
-def _feature_map(random: np.random.Generator, columns: int, layers: list[Layer]) -> FeatureMap:
-    """From centred rows to the last layer. The matrices' entries have variance eigenvalue/width, as in `predict`."""
-    product, steps, kept = None, [], 0.0
-    for layer in layers:
-        width, depth = int(counts("width", layer.width)), int(counts("depth", layer.depth, least=0))
-        if layer.activation is not None and depth:
-            kept += 8.0 * width * (columns + (depth - 1) * width + 3 * _MOST_TEST_ROWS)
-        advice = "use forecast instead" if not kept else "use a narrower one"
-        require_memory(24.0 * columns * width + kept, host_memory(), f"a layer of width {width}", advice)
-        scale = np.sqrt(np.asarray(layer.spectrum.eigenvalues(width), dtype=float) / width)
-        for _ in range(depth):
-            # Only product·productᵀ matters to a fit, so a wide product can be cut down to a square.
+def _feature_map(random: np.random.Generator, columns: int, layers: Sequence[Units]) -> FeatureMap:
+    """From centred rows to the last layer's outputs. Linear layers are multiplied out, as there may be many rows."""
+    nonlinear: list[tuple[np.ndarray, Units]] = []
+    product = None
+    for units in layers:
+        width = units.deviations.size
+        for _ in range(units.depth):
             inputs = columns if product is None else product.shape[1]
-            matrix = random.standard_normal((width, inputs)).T * scale
-            if width > inputs and layer.activation is None:
-                matrix = np.asarray(np.linalg.qr(matrix.T, mode="r")).T
-            product = matrix if product is None else product @ matrix
-            if layer.activation is not None:
-                steps.append((product * np.sqrt(width), layer.activation))
-                product, columns = None, width
+            weights = np.asarray(units.weights(random.standard_normal((width, inputs)).T))
+            if width > inputs and units.activation is None:
+                # Only weights·weightsᵀ matters to what follows, so a wide matrix can be cut down to a square.
+                weights = np.asarray(np.linalg.qr(weights.T, mode="r")).T
+            product = weights if product is None else product @ weights
+            if units.activation is not None:
+                nonlinear.append((product, units))
+                product = None
+                columns = width
 
     def features(X: np.ndarray) -> np.ndarray:
-        for weights, activation in steps:
-            X = _activate(activation, X @ weights) / np.sqrt(weights.shape[1])
+        for weights, units in nonlinear:
+            X = np.asarray(units.outputs(X @ weights, _activate))
         return X if product is None else X @ product
 
     return features
 
 
-def _activate(activation: Activation, fields: np.ndarray) -> np.ndarray:
-    """In float64 like the fits, and in blocks of one size, which compile once."""
-    blocks = np.pad(fields.ravel(), (0, -fields.size % _BLOCK), mode="edge").reshape(-1, _BLOCK)
+def _listed_layers(columns: int, layers: Sequence[Layer]) -> list[Units]:
+    """The simulator's units for each layer that is present, if their matrices fit in memory."""
+    listed = []
+    kept_bytes = 0.0
+    for layer in layers:
+        width = int(counts("width", layer.width))
+        depth = int(counts("depth", layer.depth, least=0))
+        if depth == 0:
+            continue
+        if layer.activation is not None:
+            kept_bytes += 8.0 * width * (columns + (depth - 1) * width + 3 * _MOST_TEST_ROWS)
+        advice = "use a narrower one" if kept_bytes else "use forecast instead"
+        require_memory(24.0 * columns * width + kept_bytes, host_memory(), f"a layer of width {width}", advice)
+        if layer.activation is None:
+            program = None
+        else:
+            with _in_float64():
+                program = as_program(layer.activation)
+            columns = width
+        variances = np.asarray(layer.spectrum.eigenvalues(width), dtype=float) / width
+        listed.append(Units.of(variances, np.array(width), np.array(depth), program))
+    return listed
+
+
+@contextmanager
+def _in_float64() -> Iterator[None]:
+    """As the fits are, whatever the caller's precision, and at once even inside a caller's `jit`."""
     with jax.core.eval_context(), jax.enable_x64(True):
-        program = as_program(activation)
+        yield
+
+
+def _activate(program: Program, fields: Floats) -> np.ndarray:
+    """In blocks of one size, which compile once."""
+    blocks = np.pad(fields.ravel(), (0, -fields.size % _BLOCK), mode="edge").reshape(-1, _BLOCK)
+    with _in_float64():
         values = np.concatenate([np.asarray(run(elementwise, program, block)) for block in blocks])
     if not np.isfinite(values).all():
         raise ValueError("the activation is not finite on these rows: rescale X, or lower the layer's scale")
@@ -150,31 +181,41 @@ def _activate(activation: Activation, fields: np.ndarray) -> np.ndarray:
 
 
 def _test_errors(rows: Rows, order: np.ndarray, size: int, features: FeatureMap, ridges: list[float]) -> list[float]:
-    train, rest = order[:size], order[size:]
+    train = order[:size]
+    rest = order[size:]
     test = rest[~np.isin(rows.original[rest], rows.original[train])][:_MOST_TEST_ROWS]
     if not len(test):
         # Hold out one row with all of its copies, as otherwise every row would have been seen.
         held = rows.original[order] == rows.original[order[-1]]
-        train, test = order[~held][:size], order[held]
+        train = order[~held][:size]
+        test = order[held]
+
     # Subtracting one row first makes constant columns exactly zero.
-    inputs, first = rows.X[train], rows.X[train[0]]
+    first = rows.X[train[0]]
+    inputs = rows.X[train]
     inputs -= first
-    mean, offset = inputs.mean(0), rows.y[train].mean(0)
-    inputs -= mean
-    seen, unseen = features(inputs), features(rows.X[test] - (first + mean))
-    level, targets = seen.mean(0), rows.y[test] - offset
-    readouts = _ridge_fits(seen - level, rows.y[train] - offset, ridges)
-    return [float(((unseen @ readout - level @ readout - targets) ** 2).mean()) for readout in readouts]
+    input_mean = inputs.mean(0)
+    inputs -= input_mean
+    train_features = features(inputs)
+    test_features = features(rows.X[test] - (first + input_mean))
+
+    feature_mean = train_features.mean(0)
+    target_mean = rows.y[train].mean(0)
+    readouts = _ridge_fits(train_features - feature_mean, rows.y[train] - target_mean, ridges)
+    targets = rows.y[test] - target_mean
+    return [float(((test_features @ readout - feature_mean @ readout - targets) ** 2).mean()) for readout in readouts]
 
 
 def _ridge_fits(features: np.ndarray, targets: np.ndarray, ridges: list[float]) -> list[np.ndarray]:
     """By Cholesky factors for a few ridges that are large enough, and otherwise by an SVD."""
     if len(ridges) <= 8 and min(ridges) > 1e-11 * (features**2).sum():
-        wide = features.shape[1] > len(features)
-        gram, right = (features @ features.T, targets) if wide else (features.T @ features, features.T @ targets)
+        is_wide = features.shape[1] > len(features)
+        gram = features @ features.T if is_wide else features.T @ features
+        right = targets if is_wide else features.T @ targets
         solved = [linalg.cho_solve(linalg.cho_factor(gram + ridge * np.eye(len(gram))), right) for ridge in ridges]
-        return [features.T @ solution for solution in solved] if wide else solved
+        return [features.T @ solution for solution in solved] if is_wide else solved
     left, singular, right = np.linalg.svd(features, full_matrices=False)
     rank = int((singular > singular[0] * max(features.shape) * np.finfo(float).eps).sum())
-    singular, projections = singular[:rank, None], left[:, :rank].T @ targets
+    singular = singular[:rank, None]
+    projections = left[:, :rank].T @ targets
     return [right[:rank].T @ (projections * singular / (singular**2 + ridge)) for ridge in ridges]

@@ -11,7 +11,7 @@ from jax import Array
 
 from jlc.numerics.arrays import is_concrete, namespace
 from jlc.runtime.compiling import is_eager, run
-from jlc.simulation.jobs import Experiment, Jobs, Outcome, PyTree, Trial, batch_size, outcomes, run_block, run_jobs
+from jlc.simulation.jobs import Experiment, Jobs, Method, Outcome, PyTree, batch_size, outcomes, run_block, run_jobs
 from jlc.simulation.watching import Watch, watched
 
 
@@ -60,7 +60,7 @@ def _average_concrete(key: Array, experiment: Experiment, batch: int, trials: in
 
 
 def _average_traced(
-    key: Array, setups: PyTree, wanted: Array, *, methods: tuple[Trial, ...], layout: Hashable, trials: int, batch: int
+    key: Array, setups: PyTree, wanted: Array, *, methods: tuple[Method, ...], layout: Hashable, trials: int, batch: int
 ) -> Tally:
     experiment = Experiment(methods, setups, wanted, layout, trial_bytes=0)
     count = len(wanted)

@@ -16,8 +16,8 @@ from jax import Array
 
 from jlc.numerics.arrays import divide, matmul, precision, select
 from jlc.numerics.factorisations import cholesky, whitener
-from jlc.simulation.experiment import Layout, Setup
 from jlc.simulation.regression import Fits, Regression, prefixes, squared_norms
+from jlc.simulation.setups import FitLayout, FitSetup
 
 _PROBES = 4
 
@@ -41,7 +41,7 @@ def _rounding(condition: Array) -> Array:
     return precision().eps * jax.lax.stop_gradient(condition) / 3
 
 
-def fit_by_cholesky(problem: Regression, setup: Setup, layout: Layout) -> Fits:
+def fit_by_cholesky(problem: Regression, setup: FitSetup, layout: FitLayout) -> Fits:
     """Fit at each of the setup's sample counts. This squares the features' condition number."""
     sizes, added = setup.n_samples, setup.n_samples < setup.turning_point
     if layout.rows_removed is None:
@@ -71,10 +71,10 @@ def _add_rows(problem: Regression, ridge: Array, sizes: Array, count: int) -> Fi
     return Fits(weights, spread, norms, _rounding(condition), condition < largest_condition())
 
 
-def _remove_rows(problem: Regression, ridge: Array, sizes: Array, layout: Layout) -> Fits:
+def _remove_rows(problem: Regression, ridge: Array, sizes: Array, layout: FitLayout) -> Fits:
     longest, (mixing, cancellation) = sizes.max(), _narrow(problem, ridge, layout)
     # A row for each feature.
-    features = matmul(problem.inputs, mixing).T * prefixes(longest, layout.rows)
+    features = matmul(problem.inputs, mixing).T * prefixes(longest, len(problem.labels))
     gram = matmul(features, features.T) + jnp.diag(jnp.where(jnp.arange(layout.rank) < problem.rank, ridge, 1))
     white = whitener(gram)
     root, full_fit = matmul(white, mixing.T), matmul(white, matmul(features, problem.labels))
@@ -92,7 +92,7 @@ def _remove_rows(problem: Regression, ridge: Array, sizes: Array, layout: Layout
     return Fits(weights, spread, jnp.ones(sizes.shape), _rounding(condition), condition < largest_condition())
 
 
-def _narrow(problem: Regression, ridge: Array, layout: Layout) -> tuple[Array, Array]:
+def _narrow(problem: Regression, ridge: Array, layout: FitLayout) -> tuple[Array, Array]:
     """A triangular mixing matrix with the same prior, and how much rounding was magnified in finding it."""
     basis, used = problem.leading_rows(layout.rank)
     if problem.mixing.ndim == 1:

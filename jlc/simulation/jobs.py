@@ -46,12 +46,12 @@ class Outcome(NamedTuple):
     ok: Array | np.ndarray
 
 
-Trial = Callable[[Array, PyTree, Array, Any], Outcome]
+Method = Callable[[Array, PyTree, Array, Any], Outcome]
 """A function at a module's top level, of a key, a setup, the points that are wanted, and a layout."""
 
 
 class Stepwise(NamedTuple):
-    """A trial of many steps, which can pause. Each stage takes a `Trial`'s arguments, and then those named here."""
+    """A trial of many steps, which can pause. Each stage takes a `Method`'s arguments, and then those named here."""
 
     start: Callable[..., tuple[PyTree, PyTree]]
     """Gives what was drawn, and the state before the first step."""
@@ -70,7 +70,7 @@ class Stepwise(NamedTuple):
 class Experiment(NamedTuple):
     """What to run. The leaves of `setups`, and `wanted`, have a row for each setup."""
 
-    methods: tuple[Trial, ...]
+    methods: tuple[Method, ...]
     """They give the same outcome for a key. Each runs only on the trials that those before it could not finish."""
     setups: PyTree
     wanted: Array | np.ndarray
@@ -140,7 +140,7 @@ class _Caller:
         if index and not jobs.wanted.any():
             return None
         method = self._experiment.methods[index]
-        trials = 0 if index else np.count_nonzero(jobs.wanted.any(axis=1))
+        trials = 0 if index else int(np.count_nonzero(jobs.wanted.any(axis=1)))
         if isinstance(method, Stepwise):
             values, ok = self._in_stretches(index, method, jobs, trials)
         else:

@@ -1,4 +1,7 @@
-"""Learned features: the posterior is a mixture, over the network's scale, of linear models' posteriors."""
+"""Learned features: the posterior is a mixture, over the network's scale C, of linear models' posteriors.
+
+Given C, the weights have the prior variance C·σ², and the labels the covariance σ²·(C·K + λ) for the kernel K.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -7,74 +10,95 @@ from jax import Array
 from jlc.numerics.arrays import matmul, precision
 from jlc.numerics.factorisations import thin_qr, thin_svd
 from jlc.numerics.vmapping import any_in_batch
-from jlc.simulation.experiment import Setup
 from jlc.simulation.posterior import mixture
 from jlc.simulation.qr_fits import unexplained_variance
 from jlc.simulation.regression import Fits, Regression, squared_norms
-from jlc.simulation.scale_prior import ScalePrior
+from jlc.simulation.setups import FitSetup
+from jlc.simulation.svd_fits import is_accurate
 
 
-def rescale(fits: Fits, rank: Array, setup: Setup, prior: ScalePrior) -> Fits:
-    """Without a ridge the linear model's fit is the same at every scale, and only its spread changes."""
+def rescale(fits: Fits, problem: Regression, readout: FitSetup) -> Fits:
+    """From the linear model's fits at ridge 0 to those of any learned layers.
 
-    def mean_scale(norm: Array, n_samples: Array) -> tuple[Array, Array]:
-        posterior = mixture(prior, lambda c: -(n_samples * jnp.log(c) + norm / setup.prior_variance / c) / 2)
+    The fit v is the same at every scale, and its spread is multiplied by the posterior mean of C. With r independent
+    rows, the log likelihood of C is −(r·log C + ‖v‖²/(σ²·C))/2.
+    """
+    prior = readout.scale_prior
+    if prior is None:
+        return fits
+
+    def mean_scale(norm: Array, rank: Array) -> tuple[Array, Array]:
+        posterior = mixture(prior, lambda scale: -(rank * jnp.log(scale) + norm / readout.prior_variance / scale) / 2)
         return matmul(posterior.weights, posterior.scales), posterior.resolved
 
-    norms, determined = fits.norms, setup.n_samples >= rank
-    if setup.test is not None:
+    if problem.test is None:
+        norms = fits.norms
+        has_no_spread = readout.n_samples >= problem.rank
+    else:
         # Test inputs can reach directions that even a determined fit leaves to the prior.
-        norms, determined = squared_norms(fits.weights / setup.scales[0]), jnp.zeros_like(determined)
-    scale, resolved = jax.vmap(mean_scale)(jnp.where(fits.accurate, norms, 1), jnp.minimum(setup.n_samples, rank))
-    spread = fits.spread * jnp.where(determined, 1, scale)
-    return fits._replace(spread=spread, accurate=fits.accurate & (resolved | determined))
+        norms = squared_norms(fits.weights / problem.mixing)
+        has_no_spread = jnp.zeros(norms.shape, bool)
+    ranks = jnp.minimum(readout.n_samples, problem.rank)
+    scale, resolved = jax.vmap(mean_scale)(jnp.where(fits.accurate, norms, 1), ranks)
+    return fits._replace(
+        spread=fits.spread * jnp.where(has_no_spread, 1, scale),
+        accurate=fits.accurate & (resolved | has_no_spread),
+    )
 
 
-def fit_by_svd(problem: Regression, setup: Setup, prior: ScalePrior, wanted: Array) -> Fits:
-    """With a ridge, each scale has its own. One SVD for each sample count serves them all."""
-    features, mixing, hidden = problem.features(problem.inputs), problem.mixing_matrix(), problem.hidden_variance
+def fit_tempered(problem: Regression, readout: FitSetup, wanted: Array) -> Fits:
+    """With a ridge λ, each scale has its own, λ/C. One SVD for each sample count serves them all."""
+    features = problem.features(problem.inputs)
+    narrow = problem._replace(mixing=problem.mixing_matrix())
     if features.shape[1] > len(features):
         basis, triangle = thin_qr(features.T)
-        features, mixing, hidden = triangle.T, matmul(mixing, basis), unexplained_variance(problem, basis)
-    narrow = problem._replace(mixing=mixing, hidden_variance=hidden)
-    skipped = Fits(jnp.zeros(len(mixing)), jnp.ones(()), jnp.ones(()), jnp.ones(()), jnp.array(False))
+        features = triangle.T
+        hidden_variance = unexplained_variance(problem, basis)
+        narrow = narrow._replace(mixing=matmul(narrow.mixing, basis), hidden_variance=hidden_variance)
 
     @jax.checkpoint
-    def at(job: tuple[Array, Array]) -> Fits:
-        return jax.lax.cond(any_in_batch(job[1]), lambda: _fit(narrow, features, setup, prior, job[0]), lambda: skipped)
+    def fit_if_wanted(point: tuple[Array, Array]) -> Fits:
+        n_samples, is_wanted = point
+        return jax.lax.cond(
+            any_in_batch(is_wanted), lambda: _fit(narrow, features, readout, n_samples), lambda: Fits.missing(narrow)
+        )
 
-    return jax.lax.map(at, (setup.n_samples, wanted))
+    return jax.lax.map(fit_if_wanted, (readout.n_samples, wanted))
 
 
-def _fit(problem: Regression, features: Array, setup: Setup, prior: ScalePrior, n_samples: Array) -> Fits:
+def _fit(problem: Regression, features: Array, readout: FitSetup, n_samples: Array) -> Fits:
+    """Along a singular value s the labels y have the variance σ²·(C·s² + λ), and the fit is s·y/(s² + λ/C)."""
+    assert readout.scale_prior is not None
     rows, columns = features.shape
     # The labels are masked too: the left vectors of small singular values leak into rows of zeros.
-    used = jnp.arange(rows) < n_samples
-    left, singular, right = thin_svd(features * used[:, None])
+    taken = jnp.arange(rows) < n_samples
+    left, singular, right = thin_svd(features * taken[:, None])
     seen = jnp.arange(columns) < jnp.minimum(n_samples, problem.rank)
-    projections = jnp.where(seen, matmul(problem.labels * used, left), 0)
+    projections = jnp.where(seen, matmul(problem.labels * taken, left), 0)
     singular = jnp.where(seen, singular, 1)
 
     def log_likelihood(scales: Array) -> Array:
-        variances = scales[:, None] * singular**2 + setup.ridge
+        variances = scales[:, None] * singular**2 + readout.ridge
+        squares = projections**2 / readout.prior_variance
         # Capped where the weight is zero anyway, so that its derivative cannot overflow.
-        floor = projections**2 / setup.prior_variance * precision().eps ** 2
-        terms = jnp.log(variances) + projections**2 / setup.prior_variance / jnp.maximum(variances, floor)
+        terms = jnp.log(variances) + squares / jnp.maximum(variances, squares * precision().eps ** 2)
         return -matmul(terms, seen.astype(float)) / 2
 
-    posterior = mixture(prior, log_likelihood)
-    scales, weights = posterior.scales[:, None], posterior.weights
-    ridges = setup.ridge / scales
+    posterior = mixture(readout.scale_prior, log_likelihood)
+    ridges = readout.ridge / posterior.scales[:, None]
     gains = 1 / (singular**2 + ridges)
-    coordinates = singular * gains * projections
-    mean = matmul(weights, coordinates)
+    fit_at_each_scale = singular * gains * projections
+    mean = matmul(posterior.weights, fit_at_each_scale)
 
+    # The variance of a mixture: that within each scale, and that of their means.
     directions = problem.weights(right)
     within = matmul(jnp.where(seen, ridges * gains, 1), problem.mean_squares(directions)) + problem.hidden_variance
-    between = problem.mean_squares(matmul(coordinates - mean, directions))
-    spread = matmul(weights, posterior.scales * within + between / setup.prior_variance)
+    between = problem.mean_squares(matmul(fit_at_each_scale - mean, directions))
+    spread = matmul(posterior.weights, posterior.scales * within + between / readout.prior_variance)
 
-    noise_floor = precision().eps * singular[0]
-    error = noise_floor * jnp.where(seen, (singular + noise_floor) * matmul(weights, gains), 0).max()
-    accurate = error < (1e-4 if precision().bits == 64 else 1e-2)
-    return Fits(matmul(mean, directions), spread, jnp.ones(()), error, accurate & posterior.resolved)
+    singular_error = precision().eps * singular[0]
+    mean_gains = matmul(posterior.weights, gains)
+    rounding = singular_error * jnp.where(seen, (singular + singular_error) * mean_gains, 0).max()
+    return Fits(
+        matmul(mean, directions), spread, jnp.ones(()), 4 * rounding, is_accurate(rounding) & posterior.resolved
+    )

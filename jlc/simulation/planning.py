@@ -1,169 +1,351 @@
-"""From a broadcast task, model and sample counts to batches of padded setups."""
+"""From a broadcast task, model and sample counts to batches of padded setups.
+
+One trial gives a whole curve: along the sample counts for a converged fit, and along the clock for a training.
+The other axes make a grid of setups. Setups whose matrices have the same shapes run as one experiment.
+"""
 
 import math
-from functools import partial
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
-from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, counts
+from jlc.numerics.arrays import Floats, is_concrete, namespace, precision
+from jlc.numerics.records import broadcasting, core_ndims
+from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, WIDTH, counts, numbers
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
+from jlc.problem.training import Training
 from jlc.runtime.hardware import device_memory, require_memory
 from jlc.simulation.cholesky_fits import largest_condition
-from jlc.simulation.experiment import Layout, Setup, Side
-from jlc.simulation.fitting import methods
-from jlc.simulation.jobs import Experiment
-from jlc.simulation.listing import list_teacher, list_variances
-from jlc.simulation.network_planning import network_experiment
+from jlc.simulation.drawing import count_test_rows
+from jlc.simulation.fitting import fit_methods
+from jlc.simulation.jobs import MOST_STEPS, Experiment, Method
+from jlc.simulation.listing import Level, list_data, list_distinct_units, list_teacher, list_units, list_variances
+from jlc.simulation.network import Units, nonlinear_depth
+from jlc.simulation.optimisers import traits_of
 from jlc.simulation.reduction import BLOCK, is_reducible
 from jlc.simulation.scale_prior import scale_prior
-from jlc.simulation.shifted import list_test
+from jlc.simulation.setups import FitLayout, FitSetup, Layout, RunLayout, RunSetup, Setup
+from jlc.simulation.training import flow_trial, stepped_trial
+
+Tree = TypeVar("Tree")
+
+_MOST_DRIFT = 1e-3
+"""If rounding every step the same way could move a readout by more than this share, its sum is compensated."""
 
 
 class Plan(NamedTuple):
-    """The setups that share each kernel, and where each requested point lies among their flattened results."""
+    """The experiments, and where each requested point lies among their flattened results."""
 
     groups: list[Experiment]
     positions: np.ndarray
 
 
-def plan(task: Task, model: Model, n_samples: Any) -> Plan:
-    """Axes along which only the sample count changes make curves, which share their draws."""
-    n_samples = counts("n_samples", n_samples)
-    shape, grid = problem_shape(task, model, n_samples=n_samples), problem_shape(task, model)
-    grid = (1,) * (len(shape) - len(grid)) + grid
-    points = np.arange(math.prod(shape)).reshape(shape)
-    if points.size == 0:
-        return Plan([], points)
-    points = points.transpose(np.argsort([size == 1 for size in grid], kind="stable")).reshape(math.prod(grid), -1)
-    # The first count is repeated up to one of a few lengths, so that curves of other lengths share compiled code.
-    length = points.shape[1]
-    columns = np.arange(8 if length <= 8 else 32 * math.ceil(length / 32))
-    curves = np.broadcast_to(n_samples, shape).ravel()[points[:, np.where(columns < length, columns, 0)]]
+class _Grid(NamedTuple):
+    """The requested points, arranged as setups and their curves."""
 
-    def flat(value: Numbers, core: int = 0) -> Numbers:
-        trailing = np.shape(value)[np.ndim(value) - core :]
-        return namespace(value).broadcast_to(value, grid + trailing).reshape(len(curves), *trailing)
+    shape: tuple[int, ...]
+    setup_shape: tuple[int, ...]
+    """`shape`, with 1 along the axes that make curves."""
+    points: np.ndarray
+    """The flat index of each point, with a row for each setup."""
 
+    @staticmethod
+    def of(shape: tuple[int, ...], setup_shape: tuple[int, ...]) -> "_Grid":
+        setup_shape = (1,) * (len(shape) - len(setup_shape)) + setup_shape
+        curves_last = np.argsort([size == 1 for size in setup_shape], kind="stable")
+        points = np.arange(math.prod(shape)).reshape(shape).transpose(curves_last)
+        return _Grid(shape, setup_shape, points.reshape(math.prod(setup_shape), -1))
+
+    def sorted_by(self, values: Floats) -> "_Grid":
+        order = np.argsort(np.broadcast_to(values, self.shape).ravel()[self.points], axis=1)
+        return self._replace(points=np.take_along_axis(self.points, order, axis=1))
+
+    def is_point(self) -> np.ndarray:
+        """For each column of a curve. Curves are padded to a few lengths, so that others share their code."""
+        length = self.points.shape[1]
+        return np.arange(8 if length <= 8 else 32 * math.ceil(length / 32)) < length
+
+    def curves(self, values: Floats) -> Floats:
+        """A row for each setup, padded with its last value."""
+        columns = np.cumsum(self.is_point()) - 1
+        return namespace(values).broadcast_to(values, self.shape).ravel()[self.points[:, columns]]
+
+    def rows(self, values: Floats, core_ndim: int = 0) -> Floats:
+        """A row for each setup, of numbers that are the same along its curve. The last `core_ndim` axes are kept."""
+        core = np.shape(values)[np.ndim(values) - core_ndim :]
+        return namespace(values).broadcast_to(values, self.setup_shape + core).reshape(len(self.points), *core)
+
+    def positions(self, setups: np.ndarray) -> np.ndarray:
+        """Of each point among the flattened curves, if the setups come in this order."""
+        setup, column = np.divmod(np.argsort(self.points[setups].ravel()), self.points.shape[1])
+        return (setup * self.is_point().size + column).reshape(self.shape)
+
+
+class _Readouts(NamedTuple):
+    """How some setups find their readouts."""
+
+    methods: tuple[Method, ...]
+    setups: FitSetup | RunSetup
+    layout: FitLayout | RunLayout
+
+
+def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
+    """The experiments that `simulate` runs."""
+    training = model.training
+    n_samples = counts("n_samples", n_samples) if training is None else _whole_or_infinite(n_samples)
+    shape = problem_shape(task, model, n_samples=n_samples)
     if task.spectrum._reach() is not None:
         raise ValueError("an endless task cannot be simulated: give Task.from_power_law a finite dim")
-    learned = model._learns_layers
-    sizes, depths = [counts("dim", task.dim)], [np.ones((), int)]
+    if math.prod(shape) == 0:
+        return Plan([], np.zeros(shape, int))
+
+    if training is None:
+        grid = _Grid.of(shape, problem_shape(task, model))
+        samples = grid.curves(n_samples)
+        runs = None
+    else:
+        grid, runs = _runs(task, model, training, n_samples)
+        samples = runs.n_samples[:, None]
+    is_infinite = np.asarray(samples[:, 0] == np.inf)
+    rows = np.where(is_infinite, 0, samples.max(1)).astype(int)
+
+    sizes, depths = _sizes_and_depths(task, model)
+    batch = 0 if runs is None or runs.batch_size is None else int(runs.batch_size.max())
+    trial_bytes = _trial_bytes(task, model, sizes, depths, int(rows.max()), batch, grid.is_point().size)
+    require_memory(trial_bytes, device_memory(), "one trial", "use smaller sizes in the same ratios, or predict")
+    if _is_shifted(task):
+        needed = 24.0 * len(rows) * float(sizes[0].max()) ** 2
+        require_memory(needed, device_memory(), "the shift", "use a smaller dim or grid, or predict")
+
+    levels, valid = _levels(task, model, sizes, depths, grid)
+    teacher = grid.rows(list_teacher(task, sizes[0]), 1)
+    noise, ridge, prior = map(grid.rows, (task.noise_variance, model.ridge, model.prior_variance))
+    valid = valid & FINITE.holds(teacher).all(1) & NON_NEGATIVE.holds(noise)
+    valid = valid & NON_NEGATIVE.holds(ridge) & POSITIVE.holds(prior)
+    if runs is not None:
+        valid = valid & _is_valid(runs.training)
+    wanted = valid[:, None] & grid.is_point() & (True if runs is None else runs.stops >= 0)
+
+    def experiment(members: np.ndarray) -> Experiment:
+        def of_members(tree: Tree) -> Tree:
+            return jax.tree.map(lambda leaf: leaf[members], tree)
+
+        inputs, *hidden = of_members(levels)
+        data = list_data(task, inputs, of_members(teacher), of_members(noise))
+        present = [(level, layer) for level, layer in zip(hidden, model.layers, strict=True) if level.depth[0] > 0]
+        fixed = [] if model._learns_layers else present
+        # A rotation of the readout, which merging equal units is, changes no converged fit.
+        rotates = training is None or traits_of(training).commutes_with_rotations
+        to_units = list_distinct_units if rotates else list_units
+        layers = tuple(to_units(level, layer.activation) for level, layer in fixed)
+
+        if runs is None:
+            learned = [level for level, _ in present] if model._learns_layers else []
+            drawn = [inputs, *(level for level, _ in fixed)]
+            readouts = _plan_fits(*of_members((samples, ridge, prior)), drawn, layers, learned)
+        else:
+            readouts = _plan_runs(of_members(runs), layers)
+        setups = Setup(data, layers, readouts.setups, of_members(valid))  # pyright: ignore[reportArgumentType]
+        greatest_depths = tuple(int(level.depth.max()) for level, _ in fixed)
+        layout = Layout(int(rows[members].max()), greatest_depths, task.teacher is None, readouts.layout)  # pyright: ignore[reportArgumentType]
+        return Experiment(readouts.methods, setups, of_members(wanted), layout, trial_bytes)
+
+    # A depth of 0 changes the shapes of the matrices, and so do infinite samples.
+    patterns = [is_infinite, *(level.depth > 0 for level in levels)]
+    _, pattern = np.unique(patterns, axis=1, return_inverse=True)
+    groups = [np.flatnonzero(pattern == index) for index in range(pattern.max() + 1)]
+    return Plan([experiment(members) for members in groups], grid.positions(np.concatenate(groups)))
+
+
+def _is_shifted(task: Task) -> bool:
+    return task.test is not None and task.test._moves_inputs_or_teacher()
+
+
+def _sizes_and_depths(task: Task, model: Model) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Of the input, and then of each layer."""
+    sizes = [counts("dim", task.dim)]
+    depths = [np.ones((), int)]
     for number, layer in enumerate(model.layers, 1):
         sizes.append(counts(f"width of layer {number}", layer.width))
         depths.append(counts(f"depth of layer {number}", layer.depth, least=0))
-    drawn = [0] if learned else [index for index, depth in enumerate(depths) if depth.any()]
-    needed = _trial_bytes(curves, [int(sizes[i].max()) for i in drawn], [int(depths[i].max()) for i in drawn])
-    require_memory(needed, device_memory(), "one trial", "use smaller sizes in the same ratios, or predict")
-
-    sides = []
-    for index, spectrum in enumerate([task.spectrum, *(layer.spectrum for layer in model.layers)]):
-        size, depth = sizes[index], depths[index]
-        variances, valid = list_variances(spectrum, size) if index in drawn else (np.ones(1), np.True_)
-        if learned and index and isinstance(spectrum, Isotropic):
-            valid = spectrum.scale == 1
-        sides.append(Side(flat(size), flat(depth), flat(variances, 1), flat(valid)))
-    teacher = flat(list_teacher(task, sizes[0]), 1)
-    test = list_test(task, sides[0].size, sides[0].variances, teacher)
-    scalars = [flat(value) for value in (task.noise_variance, model.ridge, model.prior_variance)]
-
-    # A depth of 0 changes the shapes of the matrices, so each pattern of absent layers has its own kernel.
-    patterns, membership = np.unique([side.depth > 0 for side in sides], axis=1, return_inverse=True)
-    groups, members = [], [np.flatnonzero(membership == index) for index in range(patterns.shape[1])]
-    for present, rows in zip(patterns.T, members, strict=True):
-        chosen = [side for side, kept in zip(sides, present, strict=True) if kept]
-        own = jax.tree.map(lambda leaf, rows=rows: leaf[rows], (curves, chosen, teacher, scalars))
-        setups_of = partial(_setups, learned=learned, random_teacher=task.teacher is None)
-        activations = [layer.activation for layer, kept in zip(model.layers, present[1:], strict=True) if kept]
-        if any(activation is not None for activation in activations):
-            groups.append(
-                network_experiment(*own, activations=activations, plan_readout=setups_of, wanted=columns < length)
-            )
-            continue
-        setups, layout = setups_of(*own)
-        setups = setups._replace(test=jax.tree.map(lambda leaf, rows=rows: leaf[rows], test))
-        wanted = setups.valid[:, None] & (columns < length)
-        groups.append(Experiment(methods(layout), setups, wanted, layout, needed))
-    setup, column = np.divmod(np.argsort(points[np.concatenate(members)].ravel()), length)
-    return Plan(groups, (setup * columns.size + column).reshape(shape))
+    return sizes, depths
 
 
-def _trial_bytes(curves: np.ndarray, sizes: list[int], depths: list[int]) -> int:
-    """An estimate, from the input's size and then each drawn layer's."""
-    rows, dim, *widths = int(curves.max()), *sizes
-    span = widths[0] if widths else rows
-    entries = 8 * dim
-    if is_reducible(dim, span):
-        entries, dim = entries + 3 * BLOCK * (rows + span), 3 * span + 1
-        widths = widths or [dim]
-    squares = [n * n for n, depth in zip(widths, depths[1:], strict=False) if depth > 1]
-    entries += 3 * max([0, *squares, *(n * max(before, dim) for before, n in pairwise([dim, *widths]))])
-    rank = min([rows, dim, *widths])
-    entries += rows * (4 * dim + 3 * rank) + 8 * rank * dim + 3 * curves.shape[1] * (rows + dim)
-    return entries * precision().bits // 8
+def _levels(
+    task: Task, model: Model, sizes: list[np.ndarray], depths: list[np.ndarray], grid: _Grid
+) -> tuple[list[Level], Floats]:
+    """The input and each layer, and the setups in which all their spectra are valid."""
+    levels = []
+    all_valid = grid.rows(np.ones((), bool))
+    spectra = [task.spectrum, *(layer.spectrum for layer in model.layers)]
+    for index, (spectrum, size, depth) in enumerate(zip(spectra, sizes, depths, strict=True)):
+        is_learned = index > 0 and model._learns_layers
+        if depth.any() and not is_learned:
+            variances, valid = list_variances(spectrum, size)
+        else:
+            # Such a layer is not drawn, and may be too wide to list.
+            variances = np.ones(1)
+            valid = spectrum.scale == 1 if is_learned and isinstance(spectrum, Isotropic) else np.ones((), bool)
+        levels.append(Level(grid.rows(size), grid.rows(depth), grid.rows(variances, 1)))
+        all_valid = all_valid & grid.rows(valid)
+    return levels, all_valid
+
+
+def _plan_fits(
+    n_samples: Floats,
+    ridge: Floats,
+    prior_variance: Floats,
+    drawn: list[Level],
+    layers: Sequence[Units],
+    learned: list[Level],
+) -> _Readouts:
+    """`drawn` has the input and then each of the fixed `layers`."""
+    # The regression's inputs are the task's, or the outputs of the last nonlinear layer.
+    lowest = nonlinear_depth(layers)
+    ranks = [level.rank() for level in drawn[lowest:]]
+    if lowest:
+        ranks[0] = np.asarray(layers[lowest - 1].rank())
+    rank = np.min(ranks, axis=0)
+
+    longest = np.asarray(n_samples.max(1))
+    turning_point = rank
+    if is_concrete(ridge, drawn):
+        # With enough ridge, adding rows stays accurate to the end of the curve. Activations are left out of this
+        # variance of the features, since it only picks a method.
+        variance = np.prod([level.variances.sum(1) ** level.depth for level in drawn], axis=0)
+        is_stable = 4 * variance * longest < ridge * largest_condition()
+        turning_point = np.where(is_stable, longest + 1, rank)
+
+    rows = int(longest.max())
+    is_added = n_samples < turning_point[:, None]
+    most_added = int(np.max(n_samples, where=is_added, initial=0))
+    most_removed = int(np.max(longest[:, None] - n_samples, where=~is_added, initial=0))
+    layout = FitLayout(
+        rank=min(rows, int(rank.max())),
+        full_rank=bool((rank == ranks[0]).all()),
+        rows_added=_rounded_up(most_added, min(rows, int(turning_point.max()) - 1)),
+        rows_removed=None if is_added.all() else _rounded_up(most_removed, rows - int(turning_point.min())),
+        tempered=bool(learned) and not (is_concrete(ridge) and (ridge == 0).all()),
+    )
+
+    priors = None
+    if learned:
+        widths = np.transpose([level.size for level in learned]).tolist()
+        depths = np.transpose([level.depth for level in learned]).tolist()
+        tables = [scale_prior(tuple(n), tuple(m)) for n, m in zip(widths, depths, strict=True)]
+        priors = jax.tree.map(lambda *leaves: np.stack(leaves), *tables)
+    setups = FitSetup(n_samples, turning_point, ridge, prior_variance, priors)
+    return _Readouts(fit_methods(layout, is_nonlinear=lowest > 0), setups, layout)
 
 
 def _rounded_up(count: int, bound: int) -> int:
     """To a whole quarter of its bound, so that other sample counts share compiled code."""
-    return count and math.ceil(math.ceil(4 * count / bound) * bound / 4)
+    if count == 0:
+        return 0
+    quarters = math.ceil(4 * count / bound)
+    return math.ceil(quarters * bound / 4)
 
 
-def _setups(
-    curves: np.ndarray,
-    sides: list[Side],
-    teacher: Numbers,
-    scalars: list[Numbers],
-    *,
-    learned: bool,
-    random_teacher: bool,
-) -> tuple[Setup, Layout]:
-    noise, ridge, prior = scalars
-    valid = NON_NEGATIVE.holds(noise) & NON_NEGATIVE.holds(ridge) & POSITIVE.holds(prior) & FINITE.holds(teacher).all(1)
-    for side in sides:
-        valid = valid & side.valid
+def _whole_or_infinite(n_samples: ArrayLike) -> np.ndarray:
+    if not is_concrete(n_samples):
+        return counts("n_samples", n_samples)
+    samples = np.asarray(numbers("n_samples", n_samples, WIDTH))
+    is_infinite = samples == np.inf
+    return np.where(is_infinite, np.inf, counts("n_samples", np.where(is_infinite, 1, samples)))
 
-    priors = None
-    if learned and len(sides) > 1:
-        widths = np.transpose([side.size for side in sides[1:]]).tolist()
-        depths = np.transpose([side.depth for side in sides[1:]]).tolist()
-        tables = [scale_prior(tuple(n), tuple(m)) for n, m in zip(widths, depths, strict=True)]
-        priors, sides = jax.tree.map(lambda *leaves: np.stack(leaves), *tables), sides[:1]
 
-    scales, ranks = [], []
-    for side in sides:
-        xp = namespace(side.variances)
-        # Traced eigenvalues are planned for as if none were zero. If one is, QR factors take over.
-        ranks.append((side.variances > 0).sum(1) if xp is np else side.size)
-        order = xp.argsort(-side.variances, axis=1, stable=True)[:, : ranks[-1].max()]
-        variances = xp.take_along_axis(side.variances, order, axis=1)
-        usable = POSITIVE.holds(variances)
-        scales.append(xp.where(usable, xp.sqrt(xp.where(usable, variances, 1)), 0))
-        if side is sides[0]:
-            teacher = namespace(teacher, order).take_along_axis(teacher, order, axis=1)
-    rank = np.min(ranks, axis=0)
-    turning_point = rank
-    if is_concrete(ridge, sides):
-        # With enough ridge, adding rows stays accurate to the end of the curve.
-        variance = np.prod([side.variances.sum(1) ** side.depth for side in sides], axis=0)
-        stable = 4 * variance * curves.max(1) < ridge * largest_condition()
-        turning_point = np.where(stable, curves.max(1) + 1, rank)
-    rows, added = int(curves.max()), curves < turning_point[:, None]
-    removed = (curves.max(1, keepdims=True) - curves)[~added]
+def _runs(task: Task, model: Model, training: Training, n_samples: np.ndarray) -> tuple[_Grid, RunSetup]:
+    """The grid whose curves run along the training's clock, and a run for each of its setups."""
+    traits = traits_of(training)
+    stops = getattr(training, training.clock)
+    shape = problem_shape(task, model, n_samples=n_samples)
+    if not traits.reads_clock:
+        training = eqx.tree_at(lambda training: getattr(training, training.clock), training, np.zeros(()))
+    grid = _Grid.of(shape, problem_shape(task, model._trained(training), n_samples=n_samples))
+    if not traits.is_flow:
+        stops = _whole_steps(stops)
+        grid = grid.sorted_by(stops)
 
-    depths = np.array([side.depth for side in sides[1:]], np.int32).reshape(-1, len(curves)).T
-    layout = Layout(
-        rows=rows,
-        rank=min(rows, int(rank.max())),
-        full_rank=bool((rank == ranks[0]).all()),
-        rows_added=_rounded_up(int(curves[added].max(initial=0)), min(rows, int(turning_point.max()) - 1)),
-        rows_removed=_rounded_up(int(removed.max()), rows - int(turning_point.min())) if removed.size else None,
-        depths=tuple(depths.max(0).tolist()),
-        random_teacher=random_teacher,
-        tempered=priors is not None and not (is_concrete(ridge) and (ridge == 0).all()),
+    batch_size = broadcasting(training).get("batch_size")
+    if batch_size is not None:
+        batch_size = grid.rows(counts("batch_size", batch_size))
+    leaves, structure = jax.tree.flatten(training)
+    ndims = core_ndims(training)
+    rows = [grid.rows(leaf, leaf.ndim if ndim is None else ndim) for leaf, ndim in zip(leaves, ndims, strict=True)]
+    runs = RunSetup(
+        grid.curves(stops), grid.rows(n_samples), grid.rows(model.ridge), batch_size, structure.unflatten(rows)
     )
-    return Setup(curves, turning_point, tuple(scales), depths, teacher, noise, ridge, prior, valid, priors), layout
+    return grid, runs
+
+
+def _whole_steps(steps: Floats) -> np.ndarray:
+    whole = counts("steps", steps, least=0)
+    if whole.max() > MOST_STEPS:
+        raise ValueError(f"simulate takes every step, so at most {MOST_STEPS:g}, got {whole.max():g}: use predict")
+    return whole.astype(np.int32)
+
+
+def _is_valid(training: Training) -> Floats | bool:
+    rate = broadcasting(training).get("learning_rate")
+    return True if rate is None else POSITIVE.holds(rate)
+
+
+def _plan_runs(runs: RunSetup, layers: Sequence[Units]) -> _Readouts:
+    if nonlinear_depth(layers) and runs.batch_size is None and runs.n_samples[0] == np.inf:
+        raise ValueError(
+            "a real nonlinear network cannot take a gradient over infinitely many samples, but n_samples is inf: "
+            "give a finite n_samples, or a batch_size for one pass"
+        )
+    traits = traits_of(jax.tree.map(lambda leaf: leaf[0], runs.training))
+    layout = RunLayout(
+        batch=None if runs.batch_size is None else int(runs.batch_size.max()),
+        rotates=traits.commutes_with_rotations,
+        compensated=not traits.is_flow and bool(runs.stops.max() * precision().eps > _MOST_DRIFT),
+    )
+    return _Readouts((flow_trial if traits.is_flow else stepped_trial,), runs, layout)
+
+
+def _trial_bytes(
+    task: Task, model: Model, sizes: list[np.ndarray], depths: list[np.ndarray], rows: int, batch: int, points: int
+) -> int:
+    """An estimate for the largest trial: its weights, then its rows and their factors, then its curve."""
+    dim = int(sizes[0].max())
+    # Two repeats of a layer need as much as any number of them.
+    widths = [
+        int(size.max()) for size, depth in zip(sizes[1:], depths[1:], strict=True) for _ in range(min(depth.max(), 2))
+    ]
+    if model._learns_layers:
+        widths = []
+    entries = 8 * dim + (3 * dim**2 if _is_shifted(task) else 0)
+
+    if model._is_nonlinear():
+        columns = max([dim, *widths])
+        rows += count_test_rows(rows)
+    elif model.training is not None:
+        columns = (
+            min(dim, widths[-1])
+            if widths and traits_of(model.training).commutes_with_rotations
+            else max([dim, *widths[-1:]])
+        )
+    else:
+        span = widths[0] if widths else rows
+        if is_reducible(dim, span) and not _is_shifted(task):
+            entries += 3 * BLOCK * (rows + span)
+            dim = 3 * span + 1
+            widths = widths or [dim]
+        columns = dim
+
+    entries += 3 * max((width * max(below, dim) for below, width in pairwise([dim, *widths])), default=0)
+    entries += 4 * (rows + 4 * batch) * columns
+    if model.training is None:
+        rank = min(rows, columns) if model._is_nonlinear() else min([rows, dim, *widths])
+        entries += rank * (3 * rows + 8 * columns)
+    entries += 3 * points * (rows + columns)
+    return entries * precision().bits // 8

@@ -14,17 +14,17 @@ from jax import Array
 from jlc.numerics.arrays import matmul, precision, select
 from jlc.numerics.factorisations import solve_lower, thin_qr, triangular_factor
 from jlc.numerics.vmapping import any_in_batch
-from jlc.simulation.experiment import Layout
 from jlc.simulation.regression import Fits, Regression, prefixes, squared_norms
+from jlc.simulation.setups import FitLayout
 
 
-def fit_by_qr(problem: Regression, ridge: Array, sizes: Array, wanted: Array, layout: Layout) -> Fits:
+def fit_by_qr(problem: Regression, ridge: Array, sizes: Array, wanted: Array, layout: FitLayout) -> Fits:
     """Fit at the wanted sample counts, and at others that come free."""
     narrow, below = _narrow(problem, layout.rank), sizes < problem.rank
     ones = jnp.ones(sizes.size)
     fits = Fits(jnp.zeros((sizes.size, len(problem.mixing))), ones, ones, ones, jnp.zeros(sizes.size, bool))
     # Narrowing is exact only if the rank is among the columns kept.
-    same = narrow if layout.rank < layout.rows else problem
+    same = narrow if layout.rank < len(problem.labels) else problem
     fits = jax.lax.cond(
         any_in_batch(wanted & below),
         lambda: jax.vmap(select)(below, _add_samples(same, ridge, jnp.where(below, sizes, 0), layout.rank), fits),
@@ -36,14 +36,14 @@ def fit_by_qr(problem: Regression, ridge: Array, sizes: Array, wanted: Array, la
 
     def window(state: tuple[Fits, Array], _: None) -> tuple[tuple[Fits, Array], None]:
         def serve(fits: Fits, left: Array) -> tuple[Fits, Array]:
-            top = jnp.where(left.any(), jnp.where(left, sizes, 0).max(), layout.rows)
+            top = jnp.where(left.any(), jnp.where(left, sizes, 0).max(), len(problem.labels))
             served = left & (top - sizes <= reach)
             new = _remove_samples(narrow, ridge, top, jnp.where(served, top - sizes, 0), reach)
             return jax.vmap(select)(served, new, fits), left & ~served
 
         return jax.lax.cond(any_in_batch(state[1]), serve, lambda *state: state, *state), None
 
-    windows = min(sizes.size, math.ceil(layout.rows / reach))
+    windows = min(sizes.size, math.ceil(len(problem.labels) / reach))
     return jax.lax.scan(window, (fits, wanted & ~below), length=windows)[0][0]
 
 

@@ -20,6 +20,8 @@ class Regression(NamedTuple):
     """Rows on which predictions are measured, so that a mean square is ‖test·w‖². `None` is the identity."""
     hidden_variance: Array | float = 0.0
     """The prior variance of a prediction along directions that `mixing` omits, since no input reaches them."""
+    unlearnable: Array | float = 0.0
+    """The part of the test error that no weights can change."""
 
     def features(self, rows: Array) -> Array:
         """rows·mixing"""
@@ -63,6 +65,12 @@ class Fits(NamedTuple):
     rounding: Array
     """An estimate of the error that rounding leaves in a prediction, relative to the labels."""
     accurate: Array
+
+    @staticmethod
+    def missing(problem: Regression) -> "Fits":
+        """Stands for one fit that was not made."""
+        one = jnp.ones(())
+        return Fits(jnp.zeros(len(problem.mixing)), spread=one, norms=one, rounding=one, accurate=jnp.array(False))
 
 
 def squared_norms(rows: Array) -> Array:

@@ -1,214 +1,215 @@
-"""One trial of training: real steps of optax, or the exact flow, with the errors along the way.
+"""The trials of training: the exact flow, or real steps of optax, with the errors along the way.
 
-Gradient descent commutes with rotations of the readout, and Gaussian inputs keep their law under rotation. So a trial
-draws the network and then trains along its singular vectors, where a step costs one width and not width × dim.
+The readout v starts at 0, and descends ½·mean(φ·v − y)² with the weight decay δ = ridge/n_samples.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, divide, matmul, precision
-from jlc.numerics.factorisations import thin_svd
+from jlc.numerics.arrays import Floats, divide, matmul, precision
 from jlc.numerics.marks import mark
-from jlc.simulation.jobs import Outcome, Stepwise
-from jlc.simulation.regression import squared_norms
-from jlc.simulation.variates import normal
+from jlc.simulation.drawing import Trial
+from jlc.simulation.jobs import Outcome, PyTree, Stepwise
+from jlc.simulation.learners import Learner, Rows, draw_learner, mean_of_first, sample
+from jlc.simulation.setups import Errors, Layout, RunLayout, RunSetup, Setup
+from jlc.simulation.svd_fits import is_accurate, least_singular_value, singular_value_error, truncated_svd
 
 DIVERGED = 1000
-"""A run with batches has diverged once its training error is this many times what it was at the start."""
-_DRAWN_AT_ONCE = 1 << 14
+"""A run has diverged once its training error is this many times what it was at the start."""
+_DIVERGED_FROM_DESCENT = 1.001
+"""A stable step of plain descent on all the samples never raises the loss."""
+_LEAST_ROUNDING = 16
+"""In units of ε, the relative error that rounding leaves in any readout's predictions."""
+
+# Batches are drawn a block of steps at a time, since a step costs less than a call of the generator.
+_MOST_STEPS_IN_BLOCK = 64
+_ENTRIES_IN_BLOCK = 1 << 14
+FRESH_ROWS_IN_BLOCK = 512
+"""For a nonlinear network, whose weights are drawn again for each block."""
 
 
-class Run(NamedTuple):
-    """The numbers of one setup. Sizes that differ between setups are padded with zeros."""
+def flow_trial(key: Array, setup: Setup[RunSetup], wanted: Array, layout: Layout[RunLayout]) -> Outcome:
+    """The errors at each time t. With weighted features U·diag(σ)·Vᵀ and the rates r = σ² + δ,
 
-    stops: Numbers
-    """The times or steps at which to measure, in order."""
-    scales: tuple[Numbers, ...]
-    """√(eigenvalue/size) for the input and each layer."""
-    teacher: Numbers
-    noise_variance: Numbers
-    n_samples: Numbers
-    ridge: Numbers
-    learning_rate: Numbers | None
-    batch_size: Numbers | None
+    v(t) = V·diag((1 − exp(−r·t))·σ/r)·Uᵀ·y.
+    """
+    trial = Trial.draw(key, setup, layout)
+    run = setup.readout
+    learner = draw_learner(trial, run.n_samples, layout)
+    rows = learner.training
+    if rows.features.ndim == 1:
+        singular = rows.features
+        projections = rows.labels
+        right = None
+    else:
+        root = jnp.sqrt(rows.weights)
+        left, singular, right = truncated_svd(root[:, None] * rows.features)
+        projections = matmul(root * rows.labels, left)
 
+    def learned(rates: Floats) -> Array:
+        """(1 − exp(−r·t))/r, with a row for each time."""
+        is_infinite = jnp.isinf(run.stops)[:, None]
+        progress = -jnp.expm1(-rates * jnp.where(is_infinite, 0, run.stops[:, None]))
+        return divide(jnp.where(is_infinite, 1, progress), rates, rates > 0)
 
-class RunLayout(NamedTuple):
-    """What the runs of one compiled kernel have in common."""
+    decay = _weight_decay(setup)
+    gains = singular * learned(jnp.where(singular > 0, singular**2 + decay, 1))
+    readouts = gains * projections if right is None else matmul(gains * projections, right)
 
-    rows: int | None
-    """The largest sample count, or `None` for endless samples."""
-    batch: int | None
-    depths: tuple[int, ...]
-    random_teacher: bool
+    rounding = jnp.zeros(run.stops.shape)
+    if trial.layers or right is not None:
+        rounding = singular_value_error(singular) * gains.max(1)
+    if learner.linear is not None:
+        # Here the rank is known. A singular value that was taken for zero would by now have learned up to this share.
+        floor = least_singular_value(singular, rows.features.shape)
+        is_lost = (singular > 0).sum() < jnp.minimum(trial.rank(), run.n_samples)
+        rounding += jnp.where(is_lost, floor**2 * learned(floor**2 + decay)[:, 0], 0)
 
-
-class _Rows(NamedTuple):
-    features: Array
-    labels: Array
-    weights: Array
-
-    def error(self, readout: Array) -> Array:
-        return matmul((matmul(readout, self.features.T) - self.labels) ** 2, self.weights)
-
-
-class _Drawn(NamedTuple):
-    gains: Array
-    target: Array
-    unreachable: Array
-    spread: Array
-    data: _Rows | None
-
-    def rows(self, key: Array, count: int) -> tuple[Array, Array]:
-        table = normal(key, count, self.gains.size + 1)
-        return table[:, 1:] * self.gains, matmul(table[:, 1:], self.target) + self.spread * table[:, 0]
+    errors = _errors(learner, readouts, rounding)
+    return Outcome(jnp.stack(errors), is_accurate(rounding) & jnp.isfinite(errors.excess + errors.train))
 
 
-def _draw(key: Array, run: Run, layout: RunLayout) -> _Drawn:
-    network_key, data_key, _ = jax.random.split(key, 3)
-    gains, target, unreachable = _network(network_key, run, layout)
-    unexplained = unreachable + run.noise_variance
-    # As in the converged fit, one trial's error has no derivative in a noise variance of 0.
-    spread = mark(jnp.sqrt(unexplained + (unexplained == 0)), unexplained > 0, 0.0)
-    drawn = _Drawn(gains, target, unreachable, spread, None)
-    if layout.rows is None:
-        # These rows have the second moments of endless samples.
-        features = jnp.eye(gains.size + 1, gains.size) * gains
-        return drawn._replace(data=_Rows(features, jnp.append(target, spread), jnp.ones(gains.size + 1)))
-    return drawn._replace(data=_Rows(*drawn.rows(data_key, layout.rows), _first(run.n_samples, layout.rows)))
+def _weight_decay(setup: Setup[RunSetup]) -> Array:
+    # A traced ridge that is not valid becomes harmless, with NaN derivatives.
+    return mark(setup.readout.ridge, setup.valid, 1.0) / setup.readout.n_samples
 
 
-def _measure(drawn: _Drawn, readouts: Array, most: float) -> Outcome:
-    data = drawn.data
-    excess = squared_norms(readouts * drawn.gains - drawn.target) + drawn.unreachable
-    fitted = data.error(readouts)
-    diverged = ~jnp.isfinite(excess + fitted) | (fitted > most * data.error(jnp.zeros_like(drawn.gains)))
-    return Outcome(jnp.stack([excess, excess, fitted, jnp.zeros_like(excess)]), jnp.cumsum(diverged) == 0)
+def _errors(learner: Learner, readouts: Array, relative_rounding: Array) -> Errors:
+    origin = jnp.zeros(readouts.shape[1])
+    label_variance = jnp.maximum(learner.test.error(origin), learner.training.error(origin))
+    rounding = (relative_rounding + _LEAST_ROUNDING * precision().eps) ** 2 * label_variance
+    excess = learner.test.error(readouts)
+    # There is no posterior, so the Gibbs error is never read.
+    return Errors(excess, excess, learner.training.error(readouts), jax.lax.stop_gradient(rounding))
 
 
-def flow(key: Array, run: Run, wanted: Array, layout: RunLayout) -> Outcome:
-    """The errors at each time."""
-    drawn = _draw(key, run, layout)
-    return _measure(drawn, _flow(drawn.data, run), jnp.inf)
+class _Iterate(NamedTuple):
+    """What one step hands to the next."""
+
+    readout: Array
+    optimiser_state: PyTree
+    lost: Array | None
+    """What rounding has taken from the updates so far, if it is to be given back."""
 
 
-def _optimiser(run: Run) -> Any:
-    # Slow to import, and nothing else needs it.
-    import optax
+class _Progress(NamedTuple):
+    """A run between two stretches."""
 
-    return optax.chain(optax.add_decayed_weights(run.ridge / run.n_samples), optax.sgd(run.learning_rate))
-
-
-def _start(key: Array, run: Run, wanted: Array, layout: RunLayout) -> tuple[_Drawn, Any]:
-    drawn = _draw(key, run, layout)
-    start = jnp.zeros(drawn.gains.size)
-    progress = jnp.zeros((), jnp.int32), (start, _optimiser(run).init(start))
-    return drawn, (progress, jnp.zeros((run.stops.size, start.size)))
+    steps: Array
+    iterate: _Iterate
+    at_stops: Array
+    """The readout at each stop that has been reached."""
 
 
-def _advance(key: Array, run: Run, wanted: Array, layout: RunLayout, drawn: _Drawn, state: Any, until: Array) -> Any:
-    def batches(block: Array, length: int) -> tuple[Array, Array]:
-        own, shape = jax.random.fold_in(jax.random.split(key, 3)[2], block), (length, layout.batch or 0)
-        if layout.rows is None:
-            features, labels = drawn.rows(own, shape[0] * shape[1])
-            return features.reshape(*shape, -1), labels.reshape(shape)
-        chosen = jax.random.randint(own, shape, 0, run.n_samples.astype(jnp.int32), jnp.int32)
-        return drawn.data.features[chosen], drawn.data.labels[chosen]
-
-    return _descend(drawn.data, batches, run, layout, state, until)
+def _start(key: Array, setup: Setup[RunSetup], wanted: Array, layout: Layout[RunLayout]) -> tuple[Learner, _Progress]:
+    run = setup.readout
+    learner = draw_learner(Trial.draw(key, setup, layout), run.n_samples, layout)
+    origin = jnp.zeros(learner.training.features.shape[-1])
+    optimiser = run.training.optax(_weight_decay(setup))
+    assert optimiser is not None
+    first = _Iterate(origin, optimiser.init(origin), lost=origin if layout.readout.compensated else None)
+    return learner, _Progress(jnp.zeros((), jnp.int32), first, jnp.zeros((run.stops.size, origin.size)))
 
 
-def _finish(key: Array, run: Run, wanted: Array, layout: RunLayout, drawn: _Drawn, state: Any) -> Outcome:
-    # A stable step on all the samples never raises the loss.
-    return _measure(drawn, state[1], DIVERGED if layout.batch else 1.001)
-
-
-steps = Stepwise(_start, _advance, _finish, lambda runs: int(runs.stops.max()))
-
-
-def _first(count: Array, padded: int) -> Array:
-    """Weights for the mean of the first rows."""
-    return (jnp.arange(padded) < count) / count
-
-
-def _network(key: Array, run: Run, layout: RunLayout) -> tuple[Array, Array, Array]:
-    """The singular values of the map from white inputs to features, the target along them, and its power elsewhere."""
-    keys, mixing = jax.random.split(key, 1 + len(layout.depths)), run.scales[0]
-    target = mixing * run.teacher * (normal(keys[0], 1, mixing.size)[0] if layout.random_teacher else 1)
-    for key, scale, depth in zip(keys[1:], run.scales[1:], layout.depths, strict=True):
-
-        def layer(inputs: Array, level: Numbers, key: Array = key, scale: Array = scale) -> tuple[Array, None]:
-            weights = normal(jax.random.fold_in(key, level), inputs.shape[-1], scale.size) * scale
-            return inputs[:, None] * weights if inputs.ndim == 1 else matmul(inputs, weights), None
-
-        if depth:
-            mixing = jax.lax.scan(layer, layer(mixing, 0)[0], jnp.arange(1, depth))[0]
-    if mixing.ndim == 1:
-        return mixing, target, jnp.zeros(())
-    left, gains, _ = thin_svd(mixing)
-    along = matmul(target, left)
-    return _without_rounding(gains, mixing), along, ((target - matmul(left, along)) ** 2).sum()
-
-
-def _without_rounding(singular_values: Array, matrix: Array) -> Array:
-    """Long enough training would learn along the rounding errors that stand for zeros."""
-    floor = 4 * precision().eps * max(matrix.shape) ** 0.5 * singular_values.max()
-    return jnp.where(singular_values > floor, singular_values, 0)
-
-
-def _flow(data: _Rows, run: Run) -> Array:
-    root = jnp.sqrt(data.weights)
-    features = root[:, None] * data.features
-    left, values, right = thin_svd(features)
-    values = _without_rounding(values, features)
-    rates = jnp.where(values > 0, values**2 + run.ridge / run.n_samples, 1)
-    endless = jnp.isinf(run.stops)[:, None]
-    progress = jnp.where(endless, 1, -jnp.expm1(-rates * jnp.where(endless, 0, run.stops[:, None])))
-    return matmul(progress * divide(values * matmul(root * data.labels, left), rates, rates > 0), right)
-
-
-def _descend(
-    data: _Rows,
-    batches: Callable[[Array, int], tuple[Array, Array]],
-    run: Run,
-    layout: RunLayout,
-    state: Any,
+def _advance(
+    key: Array,
+    setup: Setup[RunSetup],
+    wanted: Array,
+    layout: Layout[RunLayout],
+    learner: Learner,
+    progress: _Progress,
     until: Array,
-) -> Any:
-    # Slow to import, and nothing else needs it.
-    import optax
+) -> _Progress:
+    """Take the steps up to number `until`, and note the readout at each stop on the way."""
+    trial = Trial.draw(key, setup, layout)
 
-    optimiser = _optimiser(run)
-    start = jnp.zeros(data.features.shape[1])
-    # Batches are drawn a block of steps at a time, since a step costs less than a call of the generator.
-    length = max(1, min(64, _DRAWN_AT_ONCE // (layout.batch * start.size))) if layout.batch else 1 << 30
+    def to_stop(state: tuple[Array, _Iterate], stop: tuple[Array, Array]) -> tuple[tuple[Array, _Iterate], Array]:
+        number, noted = stop
+        was_passed = state[0] > number
+        end = jnp.minimum(number, until)
+        state = jax.lax.while_loop(
+            lambda state: state[0] < end,
+            lambda state: _through_block(trial, learner, setup, layout, *state, end),
+            state,
+        )
+        return state, jnp.where(was_passed, noted, state[1].readout)
 
-    def loss(readout: Array, rows: _Rows) -> Array:
-        return (rows.weights * optax.l2_loss(matmul(rows.features, readout), rows.labels)).sum()
+    stops = (setup.readout.stops, progress.at_stops)
+    (steps, iterate), at_stops = jax.lax.scan(to_stop, (progress.steps, progress.iterate), stops)
+    return _Progress(steps, iterate, at_stops)
 
-    def to_stop(progress: tuple[Array, Any], point: Any) -> tuple[tuple[Array, Any], Array]:
-        stop, passed = jnp.minimum(point[0], until), progress[0] > point[0]
 
-        def through_block(progress: tuple[Array, Any]) -> tuple[Array, Any]:
-            block = progress[0] // length
-            drawn, end = batches(block, length) if layout.batch else None, jnp.minimum(stop, (block + 1) * length)
+def _through_block(
+    trial: Trial,
+    learner: Learner,
+    setup: Setup[RunSetup],
+    layout: Layout[RunLayout],
+    steps: Array,
+    iterate: _Iterate,
+    end: Array,
+) -> tuple[Array, _Iterate]:
+    """Take steps up to `end`, or to the end of one block of batches. A batch depends on its step's number alone."""
+    run = setup.readout
+    batch = layout.readout.batch
+    if batch is None or run.batch_size is None:
+        return end, jax.lax.fori_loop(steps, end, lambda _, before: _step(setup, before, learner.training), iterate)
 
-            def step(number: Array, state: Any) -> Any:
-                rows = data
-                if drawn and layout.batch and run.batch_size is not None:
-                    features, labels = (part[number % length] for part in drawn)
-                    rows = _Rows(features, labels, _first(run.batch_size, layout.batch))
-                updates, memory = optimiser.update(jax.grad(loss)(state[0], rows), state[1], state[0])
-                return optax.apply_updates(state[0], updates), memory
+    if layout.rows == 0 and learner.linear is None:
+        length = max(FRESH_ROWS_IN_BLOCK // batch, 1)
+    else:
+        length = min(max(_ENTRIES_IN_BLOCK // (batch * iterate.readout.size), 1), _MOST_STEPS_IN_BLOCK)
+    block = steps // length
+    key = jax.random.fold_in(trial.keys.batches, block)
+    if layout.rows == 0:
+        features, labels = sample(trial, learner.linear, key, length * batch)
+        features = features.reshape(length, batch, -1)
+        labels = labels.reshape(length, batch)
+    else:
+        chosen = jax.random.randint(key, (length, batch), 0, run.n_samples.astype(jnp.int32), jnp.int32)
+        features = learner.training.features[chosen]
+        labels = learner.training.labels[chosen]
+    weights = mean_of_first(run.batch_size, features[0], labels[0]).weights
 
-            return end, jax.lax.fori_loop(progress[0], end, step, progress[1])
+    def step(number: Array, before: _Iterate) -> _Iterate:
+        return _step(setup, before, Rows(features[number % length], labels[number % length], weights))
 
-        progress = jax.lax.while_loop(lambda progress: progress[0] < stop, through_block, progress)
-        return progress, jnp.where(passed, point[1], progress[1][0])
+    end = jnp.minimum(end, (block + 1) * length)
+    return end, jax.lax.fori_loop(steps, end, step, iterate)
 
-    return jax.lax.scan(to_stop, state[0], (run.stops, state[1]))
+
+def _step(setup: Setup[RunSetup], before: _Iterate, rows: Rows) -> _Iterate:
+    optimiser = setup.readout.training.optax(_weight_decay(setup))
+    assert optimiser is not None
+    update, state = optimiser.update(rows.gradient(before.readout), before.optimiser_state, before.readout)
+    update = jnp.asarray(update)
+    if before.lost is None:
+        return _Iterate(before.readout + update, state, None)
+    # Kahan's summation. An update below the readout's last digit would otherwise vanish, and the run would stall.
+    update += before.lost
+    readout = before.readout + update
+    return _Iterate(readout, state, lost=update - (readout - before.readout))
+
+
+def _finish(
+    key: Array, setup: Setup[RunSetup], wanted: Array, layout: Layout[RunLayout], learner: Learner, progress: _Progress
+) -> Outcome:
+    stops = setup.readout.stops
+    rounding = jnp.zeros(stops.shape) if layout.readout.compensated else precision().eps * stops / 2
+    errors = _errors(learner, progress.at_stops, rounding)
+
+    has_memory = bool(jax.tree.leaves(progress.iterate.optimiser_state))
+    is_plain_descent = layout.readout.batch is None and layout.readout.rotates and not has_memory
+    growth = _DIVERGED_FROM_DESCENT if is_plain_descent else DIVERGED
+    at_start = learner.training.error(jnp.zeros_like(progress.iterate.readout))
+    diverged = ~jnp.isfinite(errors.excess + errors.train) | (errors.train > growth * at_start)
+    return Outcome(jnp.stack(errors), jnp.cumsum(diverged) == 0)
+
+
+def _most_steps(setups: Setup[RunSetup]) -> int:
+    return int(setups.readout.stops.max())
+
+
+stepped_trial = Stepwise(_start, _advance, _finish, _most_steps)

@@ -14,9 +14,9 @@ from jlc.problem.checks import count, random_key
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.simulation.averaging import Tally, average
-from jlc.simulation.experiment import Errors
+from jlc.simulation.optimisers import traits_of
 from jlc.simulation.planning import plan
-from jlc.simulation.training_plan import plan_training
+from jlc.simulation.setups import Errors
 
 
 class Simulation(Record):
@@ -51,14 +51,7 @@ def simulate(key: Array, task: Task, model: Model, n_samples: ArrayLike, *, tria
     trials = count("trials", trials)
     problem_shape(task, model)
     task, model = on_host((task, model))
-    trained = model.training is not None
-    if getattr(task, "link", None) is not None:
-        raise ValueError("simulate does not cover a link")
-    if trained or getattr(task, "test", None) is not None:
-        model._require_linear("simulated training or a shift", "leave them out")
-        if trained and task.test is not None:
-            raise ValueError("training does not cover a Shift: leave out the task's test, or the model's training")
-    experiments, positions = (plan_training if trained else plan)(task, model, n_samples)
+    experiments, positions = plan(task, model, n_samples)
     tally = _at_points(average(key, experiments, trials), positions)
     result = _summary(tally, trials, task, model)
     _warn_of_failures(result.failed, trials, model)
@@ -117,7 +110,7 @@ def _summary(tally: Tally, trials: int, task: Task, model: Model) -> Simulation:
 def _warn_of_failures(failed: Array, trials: int, model: Model) -> None:
     if not is_concrete(failed) or not np.any(counts := np.asarray(failed)):
         return
-    if model.training is not None and model.training.optax(0.0) is not None:
+    if model.training is not None and not traits_of(model.training).is_flow:
         cause = "They diverged: use a learning rate further below max_learning_rate"
     else:
         remedy = "use a larger ridge" if model.training is None else "use a larger ridge or a shorter time"

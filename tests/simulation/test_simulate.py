@@ -108,7 +108,7 @@ def test_given_features_measured_on_given_rows(method, ridge):
     rng, sizes = np.random.default_rng(0), np.array([1, 5, 9, 10, 11, 25, 60, 90])
     features, labels, test, target = (rng.normal(size=shape) for shape in ((90, 10), 90, (7, 10), 7))
     (group,), _ = plan(jlc.Task(10), jlc.Linear(np.array([[ridge], [0]])), sizes)
-    setup, layout = jax.tree.map(lambda leaf: leaf[0], group.setups), group.layout
+    setup, layout = jax.tree.map(lambda leaf: leaf[0], group.setups.readout), group.layout.readout
     problem = Regression(features, labels, np.ones(10), np.array(10), test)
     if method == "qr":
         fits = run(fit_by_qr, problem, setup.ridge, sizes, sizes > 0, layout=layout)
@@ -125,7 +125,7 @@ def test_qr_fits_have_their_one_sided_slope_at_ridge_0():
     rng, sizes = np.random.default_rng(0), np.array([4, 15, 20])
     features, labels, target = (rng.normal(size=shape) for shape in ((20, 10), 20, 10))
     problem = Regression(features, labels, np.ones(10), np.array(10))
-    layout = plan(jlc.Task(10), jlc.Linear(), sizes).groups[0].layout
+    layout = plan(jlc.Task(10), jlc.Linear(), sizes).groups[0].layout.readout
 
     def gibbs(ridge):
         fits = fit_by_qr(problem, ridge, sizes, sizes > 0, layout)
@@ -152,7 +152,7 @@ def test_finite_size_near_the_threshold_and_its_refusals():
     for task, model, message in (
         (jlc.Task(20), jlc.Linear(0.1), "ridge 0 only"),
         (jlc.Task(20, jlc.PowerLaw(2)), jlc.Linear(), "Isotropic spectra only"),
-        (jlc.Task(20), jlc.LearnedFeatures([5]), "fixed features only"),
+        (jlc.Task(20), jlc.LearnedFeatures([5]), "does not cover LearnedFeatures"),
         (jlc.Task(20.5), jlc.Linear(), "whole number"),
     ):
         with pytest.raises(ValueError, match=message):
