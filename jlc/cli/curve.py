@@ -126,6 +126,8 @@ def _warn_of_the_limit(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, 
     if spectrum.decay < 0.5 or not prediction.zeta[first] * sizes[first] < 10 * spectrum.decay:
         return
     listed = jlc.Task(task.dim, jlc.Empirical(spectrum.eigenvalues(round(float(task.dim)))), None, task.noise_variance)
+    if task.link is not None:
+        listed = listed.with_link(task.link)
     limit = float(prediction.excess_error[first])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         finite = float(jlc.predict(listed, model, sizes[first]).excess_error)
@@ -155,6 +157,8 @@ def _describe(task: "jlc.Task", model: "jlc.Model") -> str:
         data = f"{count} eigenvalues" + f" ({rank} nonzero)" * bool(rank < count)
     if task.teacher is not None:
         data += ", fixed target"
+    if task.link is not None:
+        data += f", {task.link} labels"
     if task.test is not None:
         data += ", shifted test inputs"
     return (

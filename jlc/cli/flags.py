@@ -42,6 +42,9 @@ class Problem:
         str | None,
         _flag("Task", "A fixed teacher: j^-EXPONENT, or a list.", metavar="EXPONENT|FILE", show_default="the average"),
     ] = None
+    link: Annotated[
+        str | None, _flag("Task", "Pass the teacher's output through relu, tanh, erf or gelu.", metavar="NAME")
+    ] = None
     test_spectrum: Annotated[Path | None, _flag("Task", "File of test variances or a test covariance.")] = None
     noise_variance: Annotated[float, _flag("Task", "Variance of the label noise.")] = 0
     model: Annotated[
@@ -82,10 +85,10 @@ class Problem:
     def build(self, **changes: Any) -> "tuple[jlc.Task, jlc.Model]":
         """The task and the model. `changes` replace flags, and `width2` is the second layer's width."""
         values = {name: getattr(self, name) for name in self.__dataclass_fields__} | {"width": None} | changes
-        task, model = (
-            self.task_flags.build(values["dim"], values["decay"], values["noise_variance"]),
-            self._model(values),
-        )
+        task = self.task_flags.build(values["dim"], values["decay"], values["noise_variance"])
+        if self.link is not None:
+            task = task.with_link(self.link.strip().lower())
+        model = self._model(values)
         check_bounded(task, model)
         return task, model
 

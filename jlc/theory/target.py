@@ -3,7 +3,7 @@
 A link ψ leaves the teacher E[ψ′]·w. The gain of a saturating unit varies with the norm of each row, by the
 variance ε of `nonlinear.equivalence`. That leaves w/√(1+ε), and the share ε/(1+ε) of the signal cannot be learned.
 
-The labels' mean m is learned along the features' mean, which is one more eigenvalue ρ of the Hessian, outside the chain.
+The labels' mean is learned along the features' mean: one more eigenvalue ρ of the Hessian, outside the chain.
 """
 
 from typing import NamedTuple

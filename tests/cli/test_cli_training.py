@@ -46,3 +46,13 @@ def test_flags_that_do_not_fit_are_refused(command, message, capsys, tmp_path, m
     monkeypatch.chdir(tmp_path)
     assert main(command.split()) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_sgd_on_relu_features_with_a_link_and_a_shift_agrees_with_real_runs(tmp_path):
+    np.savetxt(tmp_path / "test.txt", np.linspace(0.5, 2, 100))
+    flags = f"--width 150 --activation relu --link tanh --teacher 0 --test-spectrum {tmp_path / 'test.txt'} "
+    flags += "--samples 300 --steps 100,400 --learning-rate 2 --batch-size 8 --simulate 20"
+    assert main(["curve", *flags.split(), "--output", str(tmp_path / "a.csv")]) == 0
+    table = pd.read_csv(tmp_path / "a.csv")
+    assert_allclose(table["excess_error"], table["simulated_excess_error"], rtol=0.05)

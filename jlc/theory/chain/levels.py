@@ -101,7 +101,8 @@ class Chain:
         gap = select(kept, gap, Gap(fill=0.0, spare=1.0, least=False, pinned=False))
         measures = [system.data.measure, *(stack.measure for stack, _ in system.linear_stacks())]
         stacks = [_as_rows(measure) for measure in measures]
-        decays = [measure.tail_decay() * jnp.ones(len(rows.nodes)) for measure, rows in zip(measures, stacks)]
+        counts = [len(rows.nodes) for rows in stacks]
+        decays = [jnp.full(count, measure.tail_decay(), float) for measure, count in zip(measures, counts, strict=True)]
         return Chain(
             stacks=stacks,
             units=None if system.nonlinear is None else system.nonlinear.units,

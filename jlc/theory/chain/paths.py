@@ -4,6 +4,7 @@ Off the real axis the equations have many roots. The right one is reached by con
 has every arg κ between 0 and arg z: the equations are series and parallel sums, which map that cone into itself.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -32,26 +33,26 @@ class _Walker(NamedTuple):
     """The change in log z, and in the tangent, since the ridge before."""
 
 
-def states_along(chain: Chain, z: Array, importance: np.ndarray, arc_points: int) -> tuple[State, Array]:
+def states_along(chain: Chain, z: Array, importance: Array, arc_points: int) -> tuple[State, Array]:
     """The chain at each entry of `z`, and whether every root was found.
 
-    A row of `z` is a path within one half plane, and `importance` says how much each column counts in the sums
+    A row of `z` is a path within one half plane, and `importance` says how much each entry counts in the sums
     that follow. With `arc_points` a path may start near the negative axis, where the spectrum lies.
     """
-    frozen, fixed_z = jax.lax.stop_gradient((chain, z))
+    frozen, fixed_z, importance = jax.lax.stop_gradient((chain, z, importance))
     # A root's error is the square of its last step.
-    tolerances = np.minimum(tolerance() * importance**-0.5, _LOOSEST)
-    roots, found = jax.vmap(lambda path: _walk(frozen, path, tolerances, arc_points))(fixed_z)
+    tolerances = jnp.minimum(tolerance() * jax.lax.rsqrt(importance), _LOOSEST)
+    roots, found = jax.vmap(partial(_walk, frozen, arc_points=arc_points))(fixed_z, tolerances)
 
     def state(root: Array, z: Array) -> State:
         return State.of(chain, with_derivatives(chain, root, z * chain.stages.capacity[-1]))
 
     states = jax.vmap(jax.vmap(state))(roots, z)
-    in_cone = jax.vmap(jax.vmap(_is_in_cone, (None, 0, 0, 0)), (None, 0, 0, None))
+    in_cone = jax.vmap(jax.vmap(_is_in_cone, (None, 0, 0, 0)), (None, 0, 0, 0))
     return states, found.all() & in_cone(frozen, jax.lax.stop_gradient(states), fixed_z, 4 * tolerances).all()
 
 
-def _walk(chain: Chain, path: Array, tolerances: np.ndarray, arc_points: int) -> tuple[Array, Array]:
+def _walk(chain: Chain, path: Array, tolerances: Array, arc_points: int) -> tuple[Array, Array]:
     """From the real root at |z|, round an arc, and along the path. One loop does it all, so it compiles once."""
     log_path = log(path)
     angle = log_path[0].imag

@@ -13,8 +13,10 @@ The features' mean is one more mode. For one pass on normal features this is exa
 not diagonal. For many passes it takes all samples to have equal leverage, as they do at large sizes.
 """
 
+import operator
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -26,6 +28,7 @@ from jlc.numerics.arrays import Floats, divide, dot, is_concrete
 from jlc.problem.models import Model
 from jlc.problem.training import SGD
 from jlc.theory.chain import overlaps
+from jlc.theory.chain.arithmetic import size
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.shares import State
 from jlc.theory.shift import constant_row, teacher_product
@@ -35,8 +38,9 @@ from jlc.theory.target import Mean, Target
 from jlc.theory.training import contours
 from jlc.theory.training.contours import Contour
 from jlc.theory.training.descent import ARC_POINTS, DescentSolver, stable_rate
-from jlc.theory.training.readout import Readout, TrainedFit
+from jlc.theory.training.readout import Readout, TrainedFit, are_trusted
 from jlc.theory.training.solver import ANY_CHAIN, fits_at, weight_decay
+from jlc.theory.training.sums import Sum
 from jlc.theory.validity import conclude
 
 _SETTLED = 1e4
@@ -75,48 +79,57 @@ class BatchSolver(DescentSolver):
         full_batch = noise._replace(inverse_batch=jnp.zeros(()))
         descent = contours.power(steps)
 
-        # Without a shift, Φ(G̃) at B = ∞ is descent's training error less the noise, and for one pass that is its excess.
-        paths = {"noise": noise.ridges()}
+        # Without a shift, Φ(G̃) at B = ∞ is descent's training error less the noise: for one pass, its excess error.
+        paths = {"noise": _Path(noise.ridges(), noise.contour)}
         if system.shift is not None:
-            paths["full_batch"] = full_batch.ridges()
+            paths["full_batch"] = _Path(full_batch.ridges(), noise.contour)
         if system.shift is not None or not self.one_pass:
-            paths["descent"] = weight_decay(system) + descent.nodes / rate
+            paths["descent"] = _Path(weight_decay(system) + descent.nodes / rate, descent)
         states, found = _states_on(system, chain, paths)
 
         def transforms(name: str) -> _Transforms:
-            return jax.vmap(jax.vmap(lambda z, state: _transforms(system, chain, target, z, state)))(
-                paths[name], states[name]
-            )
+            return jax.vmap(jax.vmap(partial(_transforms, system, chain, target)))(paths[name].z, states[name])
 
         train, added = noise.errors(transforms("noise"), target.mean)
-        excess = added + target.test_unlearnable
+        excess = added + Sum.exact(target.test_unlearnable)
         if "descent" in paths:
-            readout = Readout.of(system, chain, target, descent, paths["descent"], states["descent"])
+            readout = Readout.of(system, chain, target, descent, paths["descent"].z, states["descent"])
             if system.shift is None:
                 without_noise = _train_less_noise(readout)
             else:
-                without_noise = noise.contour.sum(full_batch.forcing(transforms("full_batch").test_resolvent))
+                forcing = full_batch.forcing(transforms("full_batch").test_resolvent)
+                without_noise = noise.contour.sum(forcing, size(forcing))
             if target.mean is not None:
-                without_noise += target.mean.test_gain**2 * dot(
-                    descent.shares, target.mean.train(readout.learned_mean())
-                )
+                without_noise += Sum.exact(target.mean.test_gain**2 * readout.train_of_mean().value)
             excess = readout.excess() + added - without_noise
-        return TrainedFit(system, chain, excess, train, conclude(status, found & jnp.isfinite(excess + train)))
+        return TrainedFit(system, chain, excess, train, conclude(status, found & are_trusted(excess, train)))
 
 
 def _is_always(number: Floats, value: float) -> bool:
     return is_concrete(number) and bool(np.all(np.asarray(number) == value))
 
 
-def _states_on(system: System, chain: Chain, paths: dict[str, Array]) -> tuple[dict[str, State], Array]:
+class _Path(NamedTuple):
+    """Rows of ridges: one or more for each row of a contour."""
+
+    z: Array
+    contour: Contour
+
+    def importance(self) -> Array:
+        return jnp.resize(self.contour.importance(), self.z.shape)
+
+
+def _states_on(system: System, chain: Chain, paths: dict[str, _Path]) -> tuple[dict[str, State], Array]:
     """All the paths are solved together, so that the solver is compiled once."""
-    z = jnp.concatenate(list(paths.values()))
-    states, found, resolved = fits_at(system, chain, z, contours.importance(), ARC_POINTS)
-    stops = np.cumsum([len(rows) for rows in paths.values()])
-    parts = {
-        name: jax.tree.map(lambda leaf, start=stop - len(rows), stop=stop: leaf[start:stop], states)
-        for (name, rows), stop in zip(paths.items(), stops, strict=True)
-    }
+    z = jnp.concatenate([path.z for path in paths.values()])
+    importance = jnp.concatenate([path.importance() for path in paths.values()])
+    states, found, resolved = fits_at(system, chain, z, importance, ARC_POINTS)
+    parts = {}
+    start = 0
+    for name, path in paths.items():
+        rows = slice(start, start + len(path.z))
+        parts[name] = jax.tree.map(operator.itemgetter(rows), states)
+        start = rows.stop
     return parts, found & resolved
 
 
@@ -149,13 +162,14 @@ def _transforms(system: System, chain: Chain, target: Target, z: Array, state: S
     return _Transforms(resolvent, test_resolvent, z_freedom, spread * z_freedom / slack)
 
 
-def _train_less_noise(readout: Readout) -> Array:
-    """Descent's training error within the chain, less the labels' noise. With ΣW = 1 that noise need not be subtracted."""
+def _train_less_noise(readout: Readout) -> Sum:
+    """Descent's training error within the chain, less the labels' noise. As ΣW = 1, that needs no subtraction."""
     noise = readout.system.noise_variance + readout.target.unlearnable
     terms = readout.terms
     learnable = terms.bias - readout.target.unlearnable + terms.variance(readout.system.noise_variance)
     fitted = readout.combine(readout.chain.samples.usage(readout.states.y[:, -1]).used)
-    return readout.average(terms.slack * learnable) + noise * dot(readout.shares, fitted * (fitted - 2))
+    fitted_noise = Sum.exact(noise * dot(readout.shares, fitted * (2 - fitted)))
+    return readout.average(terms.slack * learnable) - fitted_noise
 
 
 class _Noise(NamedTuple):
@@ -203,7 +217,7 @@ class _Noise(NamedTuple):
             first = (1 - 2 * d - d * d / omega) * first - 2 * d * (1 + d / omega) * (1 + omega) * second
         return first / (self.rate * (1 + self.inverse_batch))
 
-    def errors(self, at: _Transforms, mean: Mean | None) -> tuple[Array, Array]:
+    def errors(self, at: _Transforms, mean: Mean | None) -> tuple[Sum, Sum]:
         """The training error, and Σ c·{Φ(G̃) − P·q̃[z₊,z₋]/(B+1)} with the whole error of the mean's mode."""
         per_batch = -self.rate * self.inverse_batch / (1 + self.inverse_batch)
         forcing = self.forcing(at.resolvent)
@@ -217,7 +231,9 @@ class _Noise(NamedTuple):
             test_forcing += mean.test_gain**2 * mean_forcing
             test_feedback += mean.test_gain**2 * mean_feedback
         train = forcing / (1 - feedback)
-        return self.contour.sum(train), self.contour.sum(test_forcing + test_feedback * train)
+        fed_back = test_feedback * train
+        added = self.contour.sum(test_forcing + fed_back, size(test_forcing) + size(fed_back))
+        return self.contour.sum(train, size(train)), added
 
     def _of_mean(self, mean: Mean) -> tuple[Array, Array]:
         """Its forcing and feedback. A constant feature adds no noise to its own gradient, so with h = γρ the latter is

@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import precision, select
+from jlc.theory.chain.arithmetic import size
+from jlc.theory.training.sums import Sum
 
 
 class Contour(NamedTuple):
@@ -24,20 +26,20 @@ class Contour(NamedTuple):
     weights: Array
     shares: Array
 
-    def sum(self, terms: Array) -> Array:
-        """The mean over the rules of 2·Re Σ weights·terms."""
-        return 2 * (self.shares[:, None, None] * (self.weights * terms).real).sum()
+    def sum(self, terms: Array, magnitudes: Array) -> Sum:
+        """The mean over the rules of 2·Re Σ weights·terms. The terms are themselves sums, of these `magnitudes`."""
+        weights = 2 * self.shares[:, None, None] * self.weights
+        return Sum((weights * terms).real.sum(), (size(weights) * magnitudes).sum())
+
+    def importance(self) -> Array:
+        """How much each node counts, relative to the one that counts most."""
+        sizes = size(self.weights).max(0)
+        return sizes / sizes.max()
 
 
 def node_count() -> int:
     """More would gain less in truncation than their larger weights lose to rounding."""
     return 12 if precision().bits == 64 else 6
-
-
-def importance() -> np.ndarray:
-    """About how much each node of Talbot's contour counts, relative to the first."""
-    sigma = np.real(_talbot()[0])
-    return np.exp(sigma - sigma[0])
 
 
 def exponential(time: Array, fastest: Array) -> Contour:

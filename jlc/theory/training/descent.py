@@ -13,10 +13,8 @@ from jlc.theory.chain.levels import Chain
 from jlc.theory.solver import Feature, Fit
 from jlc.theory.status import Status
 from jlc.theory.system import System
-from jlc.theory.target import Target
 from jlc.theory.training import contours
-from jlc.theory.training.readout import Readout, TrainedFit
-from jlc.theory.training.solver import ANY_CHAIN, TrainingSolver, fits_at, weight_decay
+from jlc.theory.training.solver import ANY_CHAIN, TrainingSolver, solve_contour, weight_decay
 from jlc.theory.training.stability import largest_rate
 from jlc.theory.validity import conclude
 
@@ -40,13 +38,7 @@ class DescentSolver(TrainingSolver):
         chain = Chain.of(system, converged=False)
         rate, status = stable_rate(system, chain, status)
         contour = contours.power(jnp.asarray(system.training.steps))
-        z = weight_decay(system) + contour.nodes / rate
-        states, found, resolved = fits_at(system, chain, z, contours.importance(), ARC_POINTS)
-        readout = Readout.of(system, chain, Target.of(system, chain), contour, z, states)
-        excess = readout.excess()
-        train = readout.train()
-        status = conclude(status, found & resolved & jnp.isfinite(excess + train))
-        return TrainedFit(system, chain, excess, train, status, readout)
+        return solve_contour(system, chain, contour, rate, status, arc_points=ARC_POINTS)
 
 
 def stable_rate(system: System, chain: Chain, status: Array) -> tuple[Array, Array]:

@@ -20,11 +20,9 @@ from jlc.theory.nonlinear.solver import NonlinearSolver
 from jlc.theory.solver import Feature, Fit
 from jlc.theory.status import Status
 from jlc.theory.system import System
-from jlc.theory.target import Target
 from jlc.theory.training import contours
-from jlc.theory.training.readout import Readout, TrainedFit
-from jlc.theory.training.solver import ANY_CHAIN, TrainingSolver, fits_at, weight_decay
-from jlc.theory.validity import conclude
+from jlc.theory.training.readout import TrainedFit
+from jlc.theory.training.solver import ANY_CHAIN, TrainingSolver, solve_contour, weight_decay
 
 
 @dataclass(frozen=True)
@@ -84,14 +82,8 @@ def _during(system: System, time: Array, status: Array) -> TrainedFit:
         light = (chain.depth * chain.tail_decay).sum() < (0.5 if precision().bits == 64 else 0.1)
         time = mark(time, ~at_start | light, 0.0)
     contour = contours.exponential(time, jax.lax.stop_gradient(_fastest_rate(system, chain) + decay))
-    z = decay + contour.nodes
-    states, found, resolved = fits_at(system, chain, z, contours.importance(), arc_points=0)
-    readout = Readout.of(system, chain, Target.of(system, chain), contour, z, states)
-    excess = readout.excess()
-    train = readout.train()
-    status = conclude(status, found & (resolved | at_start) & jnp.isfinite(excess + train))
-    infinite = at_start & (chain.tail_decay[0] >= 1) & (system.teacher != 0)
-    return TrainedFit(system, chain, excess, train, status, readout, infinite)
+    fit = solve_contour(system, chain, contour, 1, status, arc_points=0, at_start=at_start)
+    return replace(fit, infinite=at_start & (chain.tail_decay[0] >= 1) & (system.teacher != 0))
 
 
 def _fastest_rate(system: System, chain: Chain) -> Array:

@@ -18,6 +18,7 @@ from jax import Array
 from jlc.numerics.arrays import dot, matmul
 from jlc.numerics.marks import mark
 from jlc.theory.chain import overlaps
+from jlc.theory.chain.arithmetic import size
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.overlaps import Eigenvalues, Gains
 from jlc.theory.chain.shares import State, taylor_terms
@@ -29,6 +30,7 @@ from jlc.theory.status import Status
 from jlc.theory.system import System
 from jlc.theory.target import Target
 from jlc.theory.training.contours import Contour
+from jlc.theory.training.sums import Sum, mean_square
 
 
 class Readout(NamedTuple):
@@ -57,12 +59,17 @@ class Readout(NamedTuple):
         """Σ W·per_ridge, for each rule."""
         return 2 * matmul(self.weights, per_ridge).real
 
-    def average(self, per_pair: Array) -> Array:
+    def average(self, per_pair: Array) -> Sum:
         """ΣΣ W·W′·per_pair"""
-        both = jnp.hstack([self.weights, self.weights.conj()])
-        return 2 * dot(self.shares, dot(matmul(self.weights, per_pair), both).real)
 
-    def bias(self) -> Array:
+        def double_sum(weights: Array, per_pair: Array) -> Array:
+            both = jnp.hstack([weights, weights.conj()])
+            return 2 * dot(self.shares, dot(matmul(weights, per_pair), both).real)
+
+        magnitudes = jax.lax.stop_gradient((size(self.weights), size(per_pair)))
+        return Sum(double_sum(self.weights, per_pair), double_sum(*magnitudes))
+
+    def bias(self) -> Sum:
         """On the test distribution."""
         target = self.target
         if self.system.shift is None:
@@ -74,16 +81,21 @@ class Readout(NamedTuple):
             biases = jax.vmap(lambda f: shifted_bias(shift, f, target.gain, target.test_slope))(unlearned)
         if target.mean is not None:
             biases += target.mean.excess(self.learned_mean())
-        return dot(self.shares, biases) + target.test_unlearnable
+        bias = mean_square(dot(self.shares, biases), self.average(self.terms.bias).magnitude)
+        return bias + Sum.exact(target.test_unlearnable)
 
-    def excess(self) -> Array:
+    def excess(self) -> Sum:
         return self.bias() + self.average(self.terms.variance(self.system.noise_variance))
 
-    def train(self) -> Array:
+    def train(self) -> Sum:
         train = self.average(self.terms.train_error(self.system.noise_variance))
         if self.target.mean is None:
             return train
-        return train + dot(self.shares, self.target.mean.train(self.learned_mean()))
+        return train + self.train_of_mean()
+
+    def train_of_mean(self) -> Sum:
+        assert self.target.mean is not None
+        return Sum.exact(dot(self.shares, self.target.mean.train(self.learned_mean())))
 
     def learned_mean(self) -> Array:
         assert self.target.mean is not None
@@ -134,8 +146,8 @@ class TrainedFit(Fit):
 
     system: System
     chain: Chain
-    excess: Array
-    train: Array
+    excess: Sum
+    train: Sum
     status: Array
     readout: Readout | None = None
     infinite: Array | bool = False
@@ -155,7 +167,10 @@ class TrainedFit(Fit):
         variances = map(self.readout.average, self.readout.terms.variances(self.system.noise_variance))
         return self._report(self.readout.bias(), self.infinite), *map(self._report, variances)
 
-    def _report(self, error: Array, infinite: Array | bool = False) -> Array:
-        # Rounding can take a vanishing error below 0.
-        error -= jax.lax.stop_gradient(jnp.minimum(error, 0))
-        return mark(jnp.where(infinite, jnp.inf, error), self.status == Status.OK, jnp.nan)
+    def _report(self, error: Sum, infinite: Array | bool = False) -> Array:
+        return mark(jnp.where(infinite, jnp.inf, error.cleaned()), self.status == Status.OK, jnp.nan)
+
+
+def are_trusted(excess: Sum, train: Sum) -> Array:
+    """A training error often goes to 0, so only the excess error must stand clear of its rounding."""
+    return jnp.isfinite(excess.value + train.value) & excess.is_accurate()

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import jax
-import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Floats
@@ -17,6 +16,10 @@ from jlc.theory.chain.shares import State
 from jlc.theory.chain.solver import ChainSolver, is_resolved
 from jlc.theory.solver import Feature
 from jlc.theory.system import System
+from jlc.theory.target import Target
+from jlc.theory.training.contours import Contour
+from jlc.theory.training.readout import Readout, TrainedFit, are_trusted
+from jlc.theory.validity import conclude
 
 SOME_SAMPLES = WIDTH._replace(wording="positive for a model with a training")
 ANY_CHAIN = frozenset({Feature.NONLINEAR, Feature.SHIFT, Feature.LINK})
@@ -40,11 +43,32 @@ def weight_decay(system: System) -> Array:
     return system.ridge / system.n_samples
 
 
-def fits_at(
-    system: System, chain: Chain, z: Array, importance: np.ndarray, arc_points: int
-) -> tuple[State, Array, Array]:
+def fits_at(system: System, chain: Chain, z: Array, importance: Array, arc_points: int) -> tuple[State, Array, Array]:
     """`states_along`, and then whether all the fits stay clear of what the levels only approximate."""
     states, found = states_along(chain, z, importance, arc_points)
     frozen_system, frozen_chain, frozen_states = jax.lax.stop_gradient((system, chain, states))
     resolved = jax.vmap(jax.vmap(lambda state: is_resolved(frozen_system, frozen_chain, state)))(frozen_states)
     return states, found, resolved.all()
+
+
+def solve_contour(
+    system: System,
+    chain: Chain,
+    contour: Contour,
+    rate: Array | float,
+    status: Array,
+    *,
+    arc_points: int,
+    at_start: Array | bool = False,
+) -> TrainedFit:
+    """The errors of a training that leaves the share g(u) of the way to go, where `contour` is a rule for g.
+
+    A mode of eigenvalue h has u = −rate·(h + δ). `at_start` nothing is learned, so no spectrum needs to be resolved.
+    """
+    z = weight_decay(system) + contour.nodes / rate
+    states, found, resolved = fits_at(system, chain, z, contour.importance(), arc_points)
+    readout = Readout.of(system, chain, Target.of(system, chain), contour, z, states)
+    excess = readout.excess()
+    train = readout.train()
+    status = conclude(status, found & (resolved | at_start) & are_trusted(excess, train))
+    return TrainedFit(system, chain, excess, train, status, readout)

@@ -5,7 +5,7 @@ that receives n₋ and q has a c with
 
     E[a/(c − x·n₋/N)] = 1        n = n₋·E[x/(c − x·n₋/N)]        q ← q·(rank·c·n/n₋)^depth
 
-where the input counts as a linear layer. At the top, −z = q·(1/n + 1/p). It falls as the input's n grows, until it turns
+where the input counts as a linear layer. At the top, −z = q·(1/n + 1/p). As the input's n grows it falls, and it turns
 at the edge of the spectrum. A step is stable for all eigenvalues below −z at the rate γ = 2/(β·(−z) + δ), with
 β = 1 + 1/B. The noise of batches feeds back with the gain n/(B+1) + J, which must stay below 1. J is the share of the
 features' mean, whose own eigenvalue ρ also needs γ·(ρ + δ) < 2.
