@@ -35,7 +35,7 @@ def batched_like(x: Array, tree: Any) -> Array:
 
 @jax.jit
 def _ignoring(x: Array, other: Array) -> Array:
-    return jnp.where(False, other.ravel()[0].astype(x.dtype), x)
+    return jnp.where(False, other.ravel()[0].real.astype(x.dtype), x)
 
 
 def iterate(

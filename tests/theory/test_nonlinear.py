@@ -12,6 +12,7 @@ from scipy.stats import norm
 import jlc
 from jlc import Isotropic, Layer, PowerLaw, RandomFeatures, Task
 from jlc.cli.app import main
+from jlc.problem.activations import as_program
 from jlc.theory.nonlinear.gaussian import response
 
 STORED = stored.load("nonlinear")
@@ -90,7 +91,8 @@ def test_second_derivatives_in_what_an_activation_closes_over():
 
 @pytest.mark.slow
 def test_quadrature_finds_a_kink_anywhere():
-    found = jax.jit(lambda: response(lambda y: jnp.maximum(y - 0.83, 0), jnp.array(0.3), jnp.array(1.7)))()
+    activation = as_program(lambda y: jnp.maximum(y - 0.83, 0))
+    found = jax.jit(lambda: response(activation, jnp.array(0.3), jnp.array(1.7), jnp.array(1.0)))()
     t = (0.3 - 0.83) / 1.7
     mean, square = t * norm.cdf(t) + norm.pdf(t), (1 + t**2) * norm.cdf(t) + t * norm.pdf(t)
     expected = 1.7 * mean, 1.7 * norm.cdf(t), 1.7**2 * (square - mean**2 - norm.cdf(t) ** 2)
@@ -123,7 +125,6 @@ REFUSED = {
     "LearnedFeatures does not cover": lambda: jlc.LearnedFeatures(network("relu").layers),
     "infinite variance": lambda: jlc.predict(Task(100, PowerLaw(1.5)), network("relu"), 50),
     "both be infinite": lambda: jlc.predict(TASK, network("relu", np.inf), np.inf),
-    "a shift does not cover": lambda: jlc.predict(Task(2, test=jlc.Shift([1, 2])), network("relu"), 50),
     "finite_size does not cover": lambda: jlc.finite_size(TASK, network("relu"), 50),
     "large_width does not cover": lambda: jlc.approximations.large_width(TASK, network("relu"), 50),
     "real rows": lambda: jlc.forecast(jax.random.key(0), ROWS, ROWS[:, 0], network("relu"), 100),

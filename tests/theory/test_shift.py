@@ -94,9 +94,8 @@ SHIFTED = jlc.Task(4, test=jlc.Shift([1, 2]))
         (lambda: jlc.Task(3, jlc.PowerLaw(2), test=jlc.Shift([1, 2])), "takes single numbers"),
         (lambda: jlc.Task(3, jlc.Empirical([1, 2], [1, 2]), test=jlc.Shift(np.ones((2, 2)))), "equal multiplicity"),
         (lambda: jlc.Task.from_kernel([1, 0], [1, 1], test=jlc.Shift([1, 1])), "can have no test variance"),
-        (lambda: jlc.decompose(SHIFTED, jlc.Linear(), 2), "decompose does not cover"),
         (lambda: jlc.finite_size(SHIFTED, jlc.Linear(), 2), "finite_size does not cover"),
-        (lambda: jlc.approximations.large_width(SHIFTED, jlc.Linear(), 2), "got a Shift"),
+        (lambda: jlc.approximations.large_width(SHIFTED, jlc.Linear(), 2), "large_width does not cover a test"),
     ],
 )
 def test_refusals(call, message):
