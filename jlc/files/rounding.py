@@ -6,46 +6,54 @@ from pathlib import Path
 
 import numpy as np
 
-_SINGLE_NOISE, _DOUBLE_NOISE = 1e-5, 1e-12
-"""How far from zero an eigensolver may leave an eigenvalue in each precision, as a share of the largest."""
+from jlc.numerics.rounding import given_epsilon, without_rounding
+
 _COARSEST = 1e-2
-"""A larger share is no rounding, however few digits the file has."""
+"""A larger share of the largest eigenvalue is no rounding, however few digits the file has."""
+_SOLVER_NOISE = 1e-13
 
 
 def settle_list(path: Path, values: np.ndarray) -> np.ndarray:
-    """A negative eigenvalue of rounding size shows which positive ones are rounding too."""
+    """The list with zeros for an eigensolver's rounding, and a warning if that changes it."""
     if values.dtype.kind != "f" or not values.size or not np.isfinite(values).all():
         return values
-    below, top = -min(float(values.min()), 0), float(values.max())
-    if below > _SINGLE_NOISE * top:
+    given = values.astype(np.float64)
+    settled = np.asarray(without_rounding(given, given_epsilon(values)))
+    changed = settled != given
+    if not changed.any():
         return values
-    kept = np.sort(values[values > 2 * below]).astype(float)
-    gaps = np.flatnonzero((kept[1:] > 1e4 * kept[:-1]) & (kept[:-1] < top * (1e-6 if below else _DOUBLE_NOISE)))
-    if gaps.size and gaps[-1] > 0:
-        warnings.warn(
-            f"{path}: {gaps[-1] + 1} eigenvalues, from {kept[0]:.2g} to {kept[gaps[-1]]:.2g}, lie far below the rest "
-            "and may be an eigensolver's rounding. They are kept: write 0 for them if so, or give the covariance",
-            stacklevel=2,
-        )
-    return _zeroed(path, values, values <= 2 * below) if below else values
+    _report(path, given[changed], rank=np.count_nonzero(settled))
+    return settled
 
 
 def settle_matrix(path: Path, matrix: np.ndarray) -> np.ndarray:
-    """The eigenvalues, if the digits of the entries explain negative ones. Otherwise the matrix as it is."""
+    """The matrix without its eigenvalues of rounding size, if the digits of the entries explain negative ones."""
     if not np.isfinite(matrix).all() or np.abs(matrix - matrix.T).max() > 1e-4 * np.abs(matrix).max():
         return matrix
-    (values, vectors), rounding = np.linalg.eigh(matrix), _rounding(matrix)
-    negligible = np.abs(values) <= 1e-13 * values[-1]
+    # In these units all columns are rounded alike: those of the correlations, unless the text fixed the decimals.
+    rounding = _rounding(matrix)
+    scales = np.sqrt(rounding.diagonal())
+    units = scales[:, None] * scales
+    scaled = matrix / units
+    rounding = rounding / units
+    values, vectors = np.linalg.eigh(scaled)
     if values[-1] <= 0 or -values[0] > min(np.linalg.norm(rounding), _COARSEST * values[-1]):
         return matrix
+
     # The standard deviation of each eigenvalue, for rounding errors that are uniform and independent.
-    deviation = values[-1] * np.sqrt(2 / 3 * (vectors**2 * ((rounding / values[-1]) ** 2 @ vectors**2)).sum(0))
+    deviation = np.sqrt(2 / 3 * (vectors**2 * (rounding**2 @ vectors**2)).sum(0))
+    negligible = np.abs(values) <= _SOLVER_NOISE * values[-1]
     scores = np.divide(values, deviation, out=np.zeros_like(values), where=~negligible)
     if scores.min() < 0:
-        return _zeroed(path, values, scores <= -2 * scores.min())[::-1]
+        is_rounding = scores <= -2 * scores.min()
+        # Each of those, as an eigenvalue of the matrix itself.
+        dropped = values[is_rounding] / ((vectors[:, is_rounding] / scales[:, None]) ** 2).sum(0)
+        _report(path, dropped, rank=np.count_nonzero(~is_rounding))
+        return (vectors * np.where(is_rounding, 0, values)) @ vectors.T * units
+
     doubtful = ~negligible & (scores < 3) & (values < _COARSEST * values[-1])
     # Entries of a digit or two were more likely typed exactly than rounded.
-    if doubtful.any() and rounding.max() < _COARSEST * np.abs(matrix).max():
+    if doubtful.any() and rounding.max() < _COARSEST * np.abs(scaled).max():
         warnings.warn(
             f"{path}: with so few digits, {doubtful.sum()} small eigenvalues cannot be told from zero. "
             "They are kept: save the matrix as .npy to settle its rank",
@@ -64,10 +72,9 @@ def _rounding(matrix: np.ndarray) -> np.ndarray:
         return 0.5 * 10 ** np.maximum(last_place, np.floor(np.log10(np.abs(matrix))) + 1 - digits)
 
 
-def _zeroed(path: Path, values: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _report(path: Path, dropped: np.ndarray, rank: int) -> None:
     warnings.warn(
-        f"{path}: rounding has made an eigenvalue negative ({values.min():.2g}), so the {noise.sum()} "
-        f"of that size count as zero, which leaves rank {(~noise).sum()}",
+        f"{path}: {dropped.size} eigenvalues, from {dropped.min():.2g} to {dropped.max():.2g}, are rounding errors. "
+        f"They count as zero, which leaves rank {rank}",
         stacklevel=2,
     )
-    return np.where(noise, 0, values)

@@ -66,7 +66,8 @@ def _from_table(path: Path, table: Table, column: str | None) -> np.ndarray:
     titled = [name for name in table.names if loosely(name) in ("eigenvalue", "eigenvalues")]
     if column is not None or (len(titled) == 1 < len(chosen) and len(table.lines) > 1):
         chosen = table.find("--column", column := column or titled[0])
-        table.notes += [f"Read only the column {column!r}."] * (len(chosen) < len(table.columns))
+        if len(chosen) < len(table.columns):
+            table.notes.append(f"Read only the column {column!r}.")
     elif len(chosen) > 1 and _labels_rows(table):
         del chosen[0]
         table.notes.append("Left out the first column, which labels the rows.")
@@ -93,7 +94,7 @@ def _check_commas(table: Table) -> None:
     """Two columns without a header may be one, split at its decimal commas or its thousands."""
     if table.separator == "," and table.names == ["1", "2"] and len(table.lines) > 2:
         numbered = counts_up([cell.split(" ")[-1] for cell in table.columns[0]])
-        rest = r"\d+([eE].*)?" + r"|\d{3}\.\d+" * (not numbered)
+        rest = r"\d+([eE].*)?" if numbered else r"\d+([eE].*)?|\d{3}\.\d+"
         if all(re.fullmatch(rf"(.* )?[\d.]+,({rest})", ",".join(row)) for row in zip(*table.columns, strict=True)):
             raise ValueError(
                 f"line {table.lines[0]} may hold two numbers or a decimal comma: write one number, with a point, "

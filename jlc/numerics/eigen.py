@@ -1,6 +1,7 @@
 """The eigenvalues of a covariance: its rank whatever the units, and derivatives at repeated eigenvalues."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,7 +16,13 @@ from jlc.numerics.vmapping import any_in_batch
 
 _traced_eigh = unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
 _traced_eigvalsh = unbatched_on_cpu(lambda matrix: jnp.linalg.eigvalsh(matrix))
-_traced_svd = unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.svd(matrix)))
+
+
+@unbatched_on_cpu
+def _traced_svd(matrix: Array) -> tuple[Array, ...]:
+    """By the QR algorithm, which keeps the digits of small singular values. A TPU does not have it."""
+    by_qr = partial(jax.lax.linalg.svd, algorithm=jax.lax.linalg.SvdAlgorithm.QR)
+    return tuple(jax.lax.platform_dependent(matrix, tpu=jax.lax.linalg.svd, default=by_qr))
 
 
 class Eigensystem(NamedTuple):

@@ -40,6 +40,18 @@ def _truncation_jvp(order: int, primals: tuple[Array, Array], tangents: tuple[Ar
     return truncation(x, where, order), slope * tangents[0]
 
 
+def undefined_product(zero: Array, other: Array, where: Array) -> Array:
+    """Zero, with first derivatives of zero. The mixed second derivative in `zero` and `other` is ∞ − ∞, `where` so."""
+    big = float(precision().max) ** 0.6
+    change = other - jax.lax.stop_gradient(other)
+
+    def overflowing() -> Array:
+        # Each term selects for itself, which keeps a fused multiply-add from skipping its overflow.
+        return jnp.where(where, (jnp.where(where, zero, 0) * big) * jnp.where(where, change, 0) * big, 0)
+
+    return overflowing() - overflowing()
+
+
 def vertical() -> float:
     """A finite stand-in for an infinite slope, which `saturate` turns into ±∞."""
     return float(precision().max) ** 0.7

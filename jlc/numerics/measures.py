@@ -73,6 +73,10 @@ class Measure:
         """`improve`, to the end."""
         return None
 
+    def h(self, converged: Estimate | None, usage: Usage) -> Array:
+        """The first of the moments alone."""
+        return self.moments(converged, usage).h
+
     def moments(self, converged: Estimate | None, usage: Usage) -> Moments:
         """The differentiable moments, at a usage within a last Newton step of the estimate's."""
         raise NotImplementedError

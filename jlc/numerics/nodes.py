@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, divide, dot, is_concrete, namespace, padded_size, precision
-from jlc.numerics.measures import Estimate, Measure, Require, Usage
+from jlc.numerics.arrays import Numbers, dot, is_concrete, namespace, padded_size, precision
+from jlc.numerics.measures import Measure, Require, Usage
 from jlc.numerics.records import broadcast, pytree
 from jlc.numerics.spread import Spread, Sums
 from jlc.numerics.tables import Samples, Table, fit_cells
@@ -40,8 +40,8 @@ class Nodes(Spread):
         typical = jnp.exp((self.weights * jnp.log(self.nodes)).sum(-1))
         return self.nodes.min(-1) / 2, typical, self.nodes.max(-1) * 2
 
-    def improve(self, previous: Estimate | None, usage: Usage) -> Estimate:
-        return Spread.improve(replace(self, origin=None), previous, usage)
+    def miss(self, h: Array, usage: Usage) -> tuple[Array, Array]:
+        return Spread.miss(replace(self, origin=None), h, usage)
 
     def sums(self, unit: Numbers, ratio: Numbers, usage: Usage) -> tuple[Sums, Sums]:
         used, free = usage
@@ -53,16 +53,28 @@ class Nodes(Spread):
         tilted = Sums(weighted.sum(-1), 0.0, dot(weighted, a), dot(weighted, b))
         if self.origin is None:
             return plain, tilted
-        # A node that leaves zero has a ≈ s/(h·free), and takes from b what it adds to a.
-        reach = divide(1, free, free > float(precision().tiny) ** 0.125)
-        corrected = []
-        for index, sums in enumerate((plain, tilted)):
-            first = self.origin[..., index, 0] / unit / ratio * reach
-            second = self.origin[..., index, 1] / unit / unit * (reach / ratio) ** 2
-            a = first - used * second
-            ab = (a - used * second) * reach
-            corrected.append(Sums(sums.a + a, sums.b - a * used * reach, sums.aa + second, sums.ab + ab))
-        return corrected[0], corrected[1]
+        return self._with_origin(0, plain, inverse_h, usage), self._with_origin(1, tilted, inverse_h, usage)
+
+    def _with_origin(self, row: int, sums: Sums, inverse_h: Array, usage: Usage) -> Sums:
+        """To second order, a node that leaves zero has a = x − used·x² with x = s/(h·free), and b = (1 − used·a)/free.
+
+        Without a ridge free can be 0. The error then jumps as the rank does, and the derivative is that at fixed rank.
+        """
+        assert self.origin is not None
+        used, free = usage
+        counts = free > float(precision().tiny) ** 0.5
+        free = jnp.where(counts, free, 1)
+        frozen = jax.lax.stop_gradient(free)
+
+        def over_free(zero: Array) -> Array:
+            """In two steps, so that no derivative multiplies the zero by a power of 1/free that has overflowed."""
+            return jnp.where(counts, zero / frozen / (free / frozen), 0)
+
+        first = over_free(self.origin[..., row, 0] * inverse_h[..., 0])
+        second = over_free(over_free(self.origin[..., row, 1] * inverse_h[..., 0]) * inverse_h[..., 0])
+        a = first - used * second
+        ab = over_free(a - used * second)
+        return Sums(sums.a + a, sums.b - used * over_free(a), sums.aa + second, sums.ab + ab)
 
     def validated(self, require: Require) -> "Nodes":
         nodes = self.nodes + jnp.where(self.nodes == 0, float(precision().tiny), 0)  # underflow in float32

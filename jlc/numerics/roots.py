@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,8 @@ from jax import Array
 
 from jlc.numerics.arrays import Numbers, precision, select
 from jlc.numerics.vmapping import any_in_batch, batched_like
+
+Tree = TypeVar("Tree")
 
 MAX_STEPS = 300
 _FREE_STEPS = 8
@@ -130,3 +132,16 @@ def _implicit_jvp(
     root = implicit(residual, *primals, linear_solve)
     _, push = jax.jvp(lambda p: residual(root, p), (parameters,), (tangents[1],))
     return root, linear_solve(lambda step: jax.jvp(lambda x: residual(x, parameters), (root,), (step,))[1], -push)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def already_known(function: Callable[..., Tree], value: Tree, arguments: tuple[object, ...]) -> Tree:
+    """`function(*arguments)`, given its `value`. The function is then compiled only for derivatives."""
+    return jax.tree.map(lambda leaf: batched_like(leaf, arguments), value)
+
+
+@already_known.defjvp
+def _already_known_jvp(
+    function: Callable[..., Tree], primals: tuple[Tree, tuple[object, ...]], tangents: tuple[Tree, tuple[object, ...]]
+) -> tuple[Tree, Tree]:
+    return already_known(function, *primals), jax.jvp(function, primals[1], tangents[1])[1]

@@ -39,15 +39,16 @@ class Spread(Measure):
 
     def improve(self, previous: Estimate | None, usage: Usage) -> Estimate:
         assert previous is not None
-        h = self._follow(previous, usage)
-        (a, b, _, ab), _ = self.sums(h, 1.0, usage)
-        miss, stretch = log(a / b), jnp.maximum(a * b / ab, 1)
+        h = self.follow(previous, usage)
+        miss, stretch = self.miss(h, usage)
         newton = miss * stretch
-        # log odds has a slope of at most 1 in log κ, and that slope changes by at most a factor
-        # e² over a unit step. So no step within this reach can make the miss larger.
-        reach = jnp.maximum(1.9 * jnp.abs(miss), 0.5)
-        h = h * jnp.exp(jnp.clip(newton, -reach, reach))
-        return Estimate(h, _odds(usage), stretch, jnp.where(jnp.abs(newton) <= reach, newton**2, jnp.inf))
+        step = safe_step(miss, stretch)
+        return estimate_at(h * jnp.exp(step), usage, stretch, jnp.where(step == newton, newton**2, jnp.inf))
+
+    def miss(self, h: Array, usage: Usage) -> tuple[Array, Array]:
+        """By how much the log odds at this h fall short of the usage's, and the stretch there."""
+        (a, b, _, ab), _ = self.sums(h, 1.0, usage)
+        return log(a / b), jnp.maximum(a * b / ab, 1)
 
     def converge(self, usage: Usage) -> Estimate:
         frozen, usage = jax.lax.stop_gradient((self, usage))
@@ -57,14 +58,29 @@ class Spread(Measure):
 
         return jax.lax.while_loop(unfinished, lambda s: (frozen.improve(s[0], usage), s[1] + 1), (frozen.start(), 0))[0]
 
+    def h(self, converged: Estimate | None, usage: Usage) -> Array:
+        unit, ratio = self._root(converged, usage)
+        return unit * ratio
+
     def moments(self, converged: Estimate | None, usage: Usage) -> Moments:
+        return self._moments(*self._root(converged, usage), usage)
+
+    def moments_at(self, h: Array, usage: Usage) -> Moments:
+        """The moments at an h that is known, with its derivatives."""
+        unit = jax.lax.stop_gradient(h)
+        return self._moments(unit, h / unit, usage)
+
+    def _root(self, converged: Estimate | None, usage: Usage) -> tuple[Array, Array]:
+        """h as a constant, and a factor of 1 that has its derivatives."""
         assert converged is not None
-        unit = jax.lax.stop_gradient(self._follow(converged, usage))
-        ratio = implicit(_imbalance, jnp.ones_like(unit), (self, unit, usage))
+        unit = jax.lax.stop_gradient(self.follow(converged, usage))
+        return unit, implicit(_imbalance, jnp.ones_like(unit), (self, unit, usage))
+
+    def _moments(self, unit: Array, ratio: Array, usage: Usage) -> Moments:
         plain, tilted = self.sums(unit, ratio, usage)
         return Moments(unit * ratio, plain.aa, plain.ab, tilted.a, tilted.aa, tilted.ab)
 
-    def _follow(self, previous: Estimate, usage: Usage) -> Array:
+    def follow(self, previous: Estimate, usage: Usage) -> Array:
         """Carry h along its tangent to a new usage."""
         odds = _odds(usage)
         both = (odds > 0) & (previous.odds > 0)
@@ -72,6 +88,22 @@ class Spread(Measure):
         reach = jnp.maximum(1, 8 * jnp.abs(moved))
         low, _, high = self.support()
         return jnp.clip(previous.h * jnp.exp(jnp.clip((previous.stretch - 1) * moved, -reach, reach)), low, high)
+
+
+def safe_step(miss: Array, stretch: Array) -> Array:
+    """Newton's step in log h, cut short where it could make the miss larger.
+
+    The log odds have a slope 1/stretch of at most 1 in log κ, and that slope changes by at most a factor e² over a unit
+    step. So in a gap between clusters of eigenvalues, where the slope is tiny, a step may be long.
+    """
+    newton = miss * stretch
+    reach = jnp.maximum(jnp.maximum(1.9 * jnp.abs(miss), 0.5), log(1 + 2 * jnp.abs(newton)) / 2)
+    return jnp.clip(newton, -reach, reach)
+
+
+def estimate_at(h: Array, usage: Usage, stretch: Array | float, error_bound: Array | float) -> Estimate:
+    """A guess that was made at this usage."""
+    return Estimate(h, _odds(usage), stretch, error_bound)
 
 
 def _odds(usage: Usage) -> Array:

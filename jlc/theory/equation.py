@@ -7,43 +7,47 @@ supply the fit's degrees of freedom:
     stable      q = ∏ (rank·h·free)^m        λ·fill = q·(spare + y)
 
 `numerics.measures` defines h and free, and `capacities` the unknown y and the samples' fill and spare.
+In the stable form no factor is a difference, and none is 0·∞ at no samples or at an infinite width.
 """
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, precision
+from jlc.numerics.arrays import divide, precision
 from jlc.numerics.logarithm import log
-from jlc.numerics.marks import vertical
 from jlc.numerics.measures import Estimate, Measure, Moments, Usage
-from jlc.numerics.roots import Probe, find_root, implicit
-from jlc.numerics.vmapping import batched_like
 from jlc.theory.capacities import Gap, capacity, gaps, total
 from jlc.theory.system import System
+from jlc.theory.threshold import ridge_residual
 
 Estimates = list[Estimate | None]
+"""For each factor, the last guess at its h, or `None` if it needs no iteration."""
 
 
 class Factor(NamedTuple):
     """The input, or a stack of hidden layers."""
 
     measure: Measure
-    rank: Numbers
-    depth: Numbers
+    rank: Array
+    depth: Array
     gap: Gap
 
-    def counts(self, y: Array) -> Array:
-        """False for a layer of depth 0 that would be too narrow to put back."""
+    def is_active(self, y: Array) -> Array:
+        """False for a layer of depth 0 whose width is below the fit's degrees of freedom, where it has no κ."""
         return self.gap.least | (self.gap.spare + y > precision().tiny ** 0.25)
 
     def usage(self, y: Array) -> Usage:
-        counts = self.counts(y)
-        return Usage(*(jnp.where(counts, share, 0.5) for share in self.gap.usage(y)))
+        """Its df and 1 − df, or harmless numbers if it is not active."""
+        is_active = self.is_active(y)
+        return Usage(*(jnp.where(is_active, share, 0.5) for share in self.gap.usage(y)))
+
+    def growth(self, y: Array) -> Array:
+        """d log((1 − df)/df) / d log y."""
+        return divide(y, self.gap.spare + y, self.is_active(y) & (y > 0))
 
 
 class Equation(NamedTuple):
@@ -57,20 +61,27 @@ class Equation(NamedTuple):
     @staticmethod
     def of(system: System) -> "Equation":
         """Learned layers are no factors: they only rescale the ridge."""
-        parts = [(system.data, system.dim, jnp.ones(()))]
+        stacks = [system.data]
+        sizes = [system.dim]
+        depths = [jnp.ones(())]
         if not system.solver.learns_layers:
-            parts += zip(system.stacks, system.split(system.widths), system.split(system.depths), strict=True)
-        least, (samples, *others) = gaps(
-            [system.n_samples, *(capacity(size, stack.rank) for stack, size, _ in parts)],
-            [True, *(depth > 0 for _, _, depth in parts)],
+            stacks += system.stacks
+            sizes += system.split(system.widths)
+            depths += system.split(system.depths)
+
+        capacities = [capacity(size, stack.rank) for stack, size in zip(stacks, sizes, strict=True)]
+        least, (samples, *factor_gaps) = gaps(
+            [system.n_samples, *capacities],
+            present=[True, *(depth > 0 for depth in depths)],
             merge_ties=(system.ridge == 0) | jnp.isinf(system.n_samples),
         )
-        factors = [Factor(s.measure, s.rank, depth, gap) for (s, _, depth), gap in zip(parts, others, strict=True)]
+        parts = zip(stacks, depths, factor_gaps, strict=True)
+        factors = [Factor(stack.measure, stack.rank, depth, gap) for stack, depth, gap in parts]
         return Equation(system.ridge, least, samples, factors)
 
     @property
     def ridgeless(self) -> Array:
-        """Whether y = 0: without a ridge, or with endless samples."""
+        """Whether y = 0: without a ridge, or with infinitely many samples."""
         return (self.ridge == 0) | (self.samples.fill == 0)
 
     @property
@@ -78,35 +89,42 @@ class Equation(NamedTuple):
         """The power of y with which the right side vanishes: the depth of all pinned factors, and the samples'."""
         return self.samples.pinned + total(factor.depth * factor.gap.pinned for factor in self.factors)
 
+    def log_left(self) -> Array:
+        """log(λ·fill), or 0 if `ridgeless`."""
+        return log(jnp.where(self.ridgeless, 1, self.ridge)) + log(jnp.where(self.ridgeless, 1, self.samples.fill))
+
+    def log_right(self, y: Array, hs: Sequence[Array]) -> Array:
+        """log(q·(spare + y))"""
+        return self.log_q(y, hs) + log(self.samples.spare + y)
+
     def log_q(self, y: Array, hs: Sequence[Array], *, without_pinned: bool = False) -> Array:
         """The product over the factors. `without_pinned` leaves out their free = y/(1+y), which can vanish."""
         terms = []
         for factor, h in zip(self.factors, hs, strict=True):
             free = factor.usage(y).free
-            free = _unless_pinned(factor.gap, free) if without_pinned else free
+            if without_pinned:
+                free = _unless_pinned(factor.gap, free)
             term = factor.depth * log(jnp.maximum(factor.rank * h * free, precision().tiny))
-            terms.append(jnp.where(factor.counts(y), term, 0))
+            terms.append(jnp.where(factor.is_active(y), term, 0))
         return total(terms)
 
-    def log_ridge_over_y(self, y: Array, log_y: Array, hs: Sequence[Array]) -> Array:
-        """log(λ·fill/y) for the λ at which y solves the equation. It is finite at y = 0 if `order` is 1."""
-        slack = _unless_pinned(self.samples, self.samples.usage(y).free)
-        return self.log_q(y, hs, without_pinned=True) + log(slack) + (self.order - 1) * (log_y - log(1 + y))
+    def log_rest(self, y: Array, hs: Sequence[Array]) -> Array:
+        """The logarithm of the right side over y^order, which is finite at y = 0."""
+        one_minus_zeta = _unless_pinned(self.samples, self.samples.usage(y).free)
+        return self.log_q(y, hs, without_pinned=True) + log(one_minus_zeta) - (self.order - 1) * log(1 + y)
+
+    def hs(self, y: Array, estimates: Estimates) -> list[Array]:
+        """Each factor's h, from converged estimates."""
+        pairs = zip(self.factors, estimates, strict=True)
+        return [factor.measure.h(estimate, factor.usage(y)) for factor, estimate in pairs]
 
     def moments(self, y: Array, estimates: Estimates) -> list[Moments]:
-        return [f.measure.moments(guess, f.usage(y)) for f, guess in zip(self.factors, estimates, strict=True)]
+        pairs = zip(self.factors, estimates, strict=True)
+        return [factor.measure.moments(estimate, factor.usage(y)) for factor, estimate in pairs]
 
     def residual(self, y: Array, estimates: Estimates) -> Array:
-        """The equation as y − λ·fill·Φ(y), whose derivatives stay regular at λ = 0.
-
-        There y moves as λ^(1/order), so Φ is infinite above order 1, and 0 below it.
-        """
-        closed, hs = y == 0, [moments.h for moments in self.moments(y, estimates)]
-        exponent = -self.log_ridge_over_y(y, log(jnp.where(closed, 1, y)), hs)
-        steep = closed & (self.order >= 1) & ((self.order > 1) | (exponent > math.log(vertical())))
-        flat = closed & (self.order < 1)
-        gain = jnp.where(steep, vertical(), jnp.where(flat, 0, jnp.exp(jnp.where(steep | flat, 0, exponent))))
-        return y - self.ridge * self.samples.fill * gain
+        """The equation in a form whose derivatives stay regular at λ = 0."""
+        return ridge_residual(y, self.ridge * self.samples.fill, self.order, self.log_rest(y, self.hs(y, estimates)))
 
 
 class Solution(NamedTuple):
@@ -118,47 +136,10 @@ class Solution(NamedTuple):
     converged: Array
 
 
-def solve(equation: Equation) -> Solution:
-    """Solve at one point, with implicit derivatives."""
-    y, estimates, converged = _iterate(jax.lax.stop_gradient(equation))
-    y = implicit(_residual, y, (equation, estimates))
-    return Solution(equation, y, equation.moments(y, estimates), converged)
-
-
 def log_y_range() -> tuple[float, float]:
     """Below this range y counts as 0."""
     return 0.9 * math.log(precision().tiny), 0.9 * math.log(precision().max)
 
 
-def _residual(y: Array, parameters: tuple[Equation, Estimates]) -> Array:
-    return parameters[0].residual(y, parameters[1])
-
-
 def _unless_pinned(gap: Gap, free: Array) -> Array:
     return jnp.where(gap.pinned | (free == 0), 1, free)
-
-
-def _iterate(equation: Equation) -> tuple[Array, Estimates, Array]:
-    """Newton's method in log y, taking one step in every h alongside each step."""
-    (low, high), samples, closed = log_y_range(), equation.samples, equation.ridgeless
-    target = log(jnp.where(closed, 1, equation.ridge)) + log(jnp.where(closed, 1, samples.fill))
-
-    def probe(log_y: Array, previous: Estimates) -> Probe:
-        y = jnp.where(closed, 0, jnp.exp(log_y))
-        estimates, slope, error_bound = [], y / (samples.spare + y), 0.0
-        for factor, guess in zip(equation.factors, previous, strict=True):
-            usage = factor.usage(y)
-            estimates.append(estimate := factor.measure.improve(guess, usage))
-            growth = jnp.where(factor.counts(y), y / (factor.gap.spare + y), 0)
-            slope += total([factor.depth * (estimate.stretch - usage.free) * growth])
-            if guess is not None:
-                error_bound += total([jnp.maximum(factor.depth, 1) * estimate.error_bound])
-        value = equation.log_q(y, [estimate.h for estimate in estimates]) + log(samples.spare + y) - target
-        memory = [None if guess is None else estimate for guess, estimate in zip(previous, estimates, strict=True)]
-        return Probe(jnp.where(closed, 0, value), jnp.where(closed, 1, slope), error_bound, memory)
-
-    root = find_root(
-        probe, batched_like(jnp.zeros(()), target), low, high, [factor.measure.start() for factor in equation.factors]
-    )
-    y = jnp.where(closed | (root.x < low + 1), 0, jnp.exp(root.x))
-    return y, root.memory, root.converged & (root.x < high - 1)

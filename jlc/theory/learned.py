@@ -20,7 +20,6 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Floats, precision
-from jlc.numerics.logarithm import log
 from jlc.numerics.roots import Probe, find_root, implicit
 from jlc.problem.models import Model
 from jlc.runtime.batching import Batching
@@ -109,7 +108,7 @@ def solve_learned(system: System) -> Learned:
 
     # Without a ridge the root is unique.
     ends = jnp.where(fixed.ridgeless, np.array([-bound, bound]), np.array([-log_y_range()[1], 8 * bound]))
-    low, high = most_probable_bracket(lambda t: balance(t)[0], layers, ends, unique=fixed.ridgeless)
+    (low, high), certain = most_probable_bracket(lambda t: balance(t)[0], layers, ends, unique=fixed.ridgeless)
     nowhere = _Nearby(low, ends, ends, jnp.array(False), [factor.measure.start() for factor in fixed.factors])
     t, converged, (last, logs, slopes, silent, estimates) = find_root(probe, (low + high) / 2, low, high, nowhere)
     log_scale, v = logs + slopes * (t - last)
@@ -125,7 +124,7 @@ def solve_learned(system: System) -> Learned:
     linear = equation._replace(ridge=equation.ridge / scale)
     solution = Solution(linear, y, linear.moments(y, estimates), converged)
     # With nothing to fit, a narrow network's posterior collapses onto zero weights.
-    return Learned(solution, scale, interior | silent)
+    return Learned(solution, scale, (interior | silent) & certain)
 
 
 def _largest_log_scale() -> float:
@@ -155,8 +154,9 @@ def _balance_at(system: System, equation: Equation, t: Array) -> tuple[Balance, 
     y = jnp.where(closed, 0, jnp.exp(-jnp.clip(t, -log_y_range()[1], -log_y_range()[0])))
     estimates = [factor.measure.converge(factor.usage(y)) for factor in equation.factors]
     moments = equation.moments(y, estimates)
-    given = log(jnp.where(closed, 1, equation.ridge)) + log(jnp.where(closed, 1, equation.samples.fill))
-    log_scale = jnp.where(closed, t, given + t - equation.log_ridge_over_y(y, -t, [own.h for own in moments]))
+    # (λ/C)·fill = rest·y^order
+    log_rest = equation.log_rest(y, [means.h for means in moments])
+    log_scale = jnp.where(closed, t, equation.log_left() + equation.order * t - log_rest)
     solution = Solution(equation, y, moments, jnp.array(True))
     return _balance(system, solution, jnp.maximum(log_scale, -bound)), estimates
 

@@ -140,8 +140,10 @@ class _Scan(NamedTuple):
         return first, jnp.where(possible, cells, -1).max() + 1 - first
 
 
-def most_probable_bracket(balance: Callable[[Array], Balance], layers: Layers, ends: Array, unique: Array) -> Array:
-    """An interval around the root at which log C has the highest posterior density.
+def most_probable_bracket(
+    balance: Callable[[Array], Balance], layers: Layers, ends: Array, unique: Array
+) -> tuple[Array, Array]:
+    """An interval around the root at which log C has the highest posterior density, and whether that root is certain.
 
     The values at the ends of a cell bound A inside it, which can rule out a root there. The scan
     zooms in on the cells that remain. They are even in arsinh t, as most roots lie near 0.
@@ -170,11 +172,18 @@ def most_probable_bracket(balance: Callable[[Array], Balance], layers: Layers, e
     whole = _Scan(low, high - low, nothing, nothing, nothing[1:].at[0].set(1))
     scan = jax.lax.while_loop(unfinished, zoom, whole)
     crosses = scan.verdicts == 2
-    density = jax.lax.cond(
-        any_in_batch(crosses.sum() > 1), lambda: _peak_densities(layers, scan.log_scale, scan.a), lambda: nothing[1:]
+    density, uncertainty = jax.lax.cond(
+        any_in_batch(crosses.sum() > 1),
+        lambda: _peak_densities(layers, scan.log_scale, scan.a),
+        lambda: (nothing[1:], nothing[1:]),
     )
     best = jnp.where(crosses, density, -jnp.inf).argmax()
-    return jnp.where(crosses.any(), _sinh(scan.low + scan.spacing * (best + np.arange(2))), ends)
+    # The comparison of two peaks is as uncertain as the cells from one to the other.
+    summed = jnp.cumsum(uncertainty)
+    doubt = jnp.abs(summed - summed[best]) + uncertainty + uncertainty[best]
+    rivals = crosses & (np.arange(cells) != best) & ~(density[best] - density > doubt)
+    bracket = _sinh(scan.low + scan.spacing * (best + np.arange(2)))
+    return jnp.where(crosses.any(), bracket, ends), ~rivals.any()
 
 
 def _sinh(x: Array) -> Array:
@@ -183,13 +192,23 @@ def _sinh(x: Array) -> Array:
     return (grown - 1 / grown) / 2
 
 
-def _peak_densities(layers: Layers, log_scale: Array, a: Array) -> Array:
-    """For each cell, the log density of log C where its slope (A − A*)/2 would cross zero. A* gives that C."""
-    slope, width = a - jax.vmap(layers.a_for)(log_scale), log_scale[1:] - log_scale[:-1]
-    before, after = slope[:-1], slope[1:]
+def _peak_densities(layers: Layers, log_scale: Array, a: Array) -> tuple[Array, Array]:
+    """For each cell, twice the log density of log C where its slope would cross zero, and the cell's error in that.
+
+    The slope is (A − A*)/2, where A* gives that C. It is integrated by the trapezoid rule, corrected for its bend.
+    """
+    slope = a - jax.vmap(layers.a_for)(log_scale)
+    before = slope[:-1]
+    after = slope[1:]
+    width = jnp.diff(log_scale)
     rise = (after - before) / width
     bend = jnp.pad((rise[2:] - rise[:-2]) / (width[2:] / 2 + width[1:-1] + width[:-2] / 2), 1, mode="edge")
     areas = jnp.nan_to_num((before + after) * width / 2 - bend * width**3 / 12, posinf=0, neginf=0)
     share = before / (before - after)
     inside = before * share * width / 2 - bend * width**3 * share**2 * (3 - 2 * share) / 12
-    return jnp.nan_to_num(jnp.cumsum(areas) - areas + inside)
+
+    # The slope changes over a unit of log C. So the next term is about width² of the correction, in a narrow cell.
+    correction = jnp.abs(bend) * width**3 / 12
+    error = jnp.where(width < 1, correction * width**2, correction + jnp.abs(after - before) * width / 2)
+    error = jnp.nan_to_num(error, posinf=0)
+    return jnp.nan_to_num(jnp.cumsum(areas) - areas + inside), error

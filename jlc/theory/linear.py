@@ -14,8 +14,9 @@ from jlc.theory.capacities import total
 from jlc.theory.chain.overlaps import diagonal_run, scaled_odds, unseen_factor, with_test
 from jlc.theory.chain.two_point import Input, scatter
 from jlc.theory.converged import ConvergedFit, Shifted, Tails, diagonal_terms, ridge_and_mu, with_steep_ridge
-from jlc.theory.equation import Equation, Solution, solve
+from jlc.theory.equation import Equation, Solution
 from jlc.theory.errors import Terms
+from jlc.theory.linear_roots import solve
 from jlc.theory.shift import TestInput
 from jlc.theory.solver import Feature, Fit, Solver
 from jlc.theory.system import System
@@ -53,7 +54,9 @@ class LinearFit(ConvergedFit):
     def ridges(self) -> tuple[Array, Array]:
         y = self.solution.y
         factors = zip(self.solution.equation.factors, self.solution.moments, strict=True)
-        rows = [ridge_and_mu(factor.usage(y), moments.h, moments.ab, factor.counts(y)) for factor, moments in factors]
+        rows = [
+            ridge_and_mu(factor.usage(y), moments.h, moments.ab, factor.is_active(y)) for factor, moments in factors
+        ]
         kappa, mu = (
             [data, self.system.join(layers)] if layers else [data, jnp.zeros(0)]
             for data, *layers in zip(*rows, strict=True)
@@ -132,7 +135,7 @@ def linear_terms(target: Target, solution: Solution, threshold: Threshold, test:
         level = level._replace(unseen=level.unseen * unseen_factor(data.gap, y, threshold.closes))
 
     load = total(
-        jnp.where(layer.counts(y), layer.depth * own.aa / own.ab * scaled_odds(layer.gap, y, threshold.closes), 0)
+        jnp.where(layer.is_active(y), layer.depth * own.aa / own.ab * scaled_odds(layer.gap, y, threshold.closes), 0)
         for layer, own in zip(layers, layer_moments, strict=True)
     )
     run = diagonal_run(load, data.gap, y, threshold.closes)

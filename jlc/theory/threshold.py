@@ -12,7 +12,7 @@ from jax import Array
 
 from jlc.numerics.arrays import divide
 from jlc.numerics.logarithm import log
-from jlc.numerics.marks import vertical
+from jlc.numerics.marks import undefined_product, vertical
 from jlc.numerics.tolerances import below_rounding
 from jlc.theory.capacities import Gap
 
@@ -69,11 +69,15 @@ class Threshold(NamedTuple):
 def ridge_residual(y: Array, ridge_fill: Array, order: Array, log_rest: Array) -> Array:
     """The equation λ·fill = rest·y^order, as y − λ·fill·Φ(y), whose derivatives stay regular at λ = 0.
 
-    There y moves as λ^(1/order), so Φ is infinite above order 1, and 0 below it.
+    There y moves as λ^(1/order), so Φ is infinite above order 1, and 0 below it. A power has no Taylor series at 0,
+    so the higher derivatives that it makes infinite are NaN.
     """
     closed = y == 0
     exponent = -log_rest - (order - 1) * log(jnp.where(closed, 1, y))
     steep = closed & (order >= 1) & ((order > 1) | (exponent > math.log(vertical())))
     flat = closed & (order < 1)
     regular = jnp.exp(jnp.where(steep | flat, 0, exponent))
-    return y - ridge_fill * jnp.where(steep, vertical(), jnp.where(flat, 0, regular))
+    gain = jnp.where(steep, vertical(), jnp.where(flat, 0, regular))
+    # The slope in the ridge has no derivative in the order, nor off order 1 in the ridge, nor above it in Φ.
+    singular = order + jnp.where(steep | flat, ridge_fill, 0) + jnp.where(steep, exponent, 0)
+    return y - ridge_fill * gain + undefined_product(ridge_fill, singular, closed & (ridge_fill == 0))

@@ -200,13 +200,16 @@ def test_a_doubtful_entry_is_named(path, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "warning"),
-    [("900 2e-11 3e-12 5e-13", "3 eigenvalues, from 5e-13 to 2e-11"), ("0.6 0.3 0.1 0.05 1.05", "sum of the others")],
+    ("text", "warning", "expected"),
+    [
+        ("900 2e-11 3e-12 5e-13", "3 eigenvalues, from 5e-13 to 2e-11", [900, 0, 0, 0]),
+        ("0.6 0.3 0.1 0.05 1.05", "sum of the others", [0.6, 0.3, 0.1, 0.05, 1.05]),
+    ],
 )
-def test_suspect_entries_are_kept_with_a_warning(path, text, warning):
+def test_suspect_entries_come_with_a_warning(path, text, warning, expected):
     path.write_text(text)
     with pytest.warns(UserWarning, match=warning):
-        assert_array_equal(read_spectrum(path)[0], np.array(text.split(), float))
+        assert_array_equal(read_spectrum(path)[0], expected)
 
 
 def test_the_rounding_of_float32_counts_as_zero(path):

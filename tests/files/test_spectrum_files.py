@@ -121,7 +121,40 @@ def test_a_rank_that_the_digits_cannot_settle_is_reported(tmp_path):
         assert_allclose(read(tmp_path, "0.667 0.666\n0.666 0.666").sum(), 1.333)
 
 
-def test_a_list_keeps_tiny_values_unless_a_negative_one_shows_them_to_be_rounding(tmp_path):
+def test_a_list_keeps_tiny_values_that_are_not_rounding(tmp_path):
     assert read(tmp_path, "1 1e-30").tolist() == [1, 1e-30]
     with pytest.warns(UserWarning, match="leaves rank 2"):
         assert read(tmp_path, "1 1e-9 3e-16 -2e-16").tolist() == [1, 1e-9, 0, 0]
+
+
+@pytest.mark.parametrize("treatment", [np.positive, np.abs, lambda values: values.clip(0)])
+def test_an_eigensolvers_rounding_counts_as_zero(tmp_path, treatment):
+    factor = np.random.default_rng(0).normal(size=(60, 10))
+    np.savetxt(tmp_path / "list.txt", treatment(np.linalg.eigvalsh(factor @ factor.T)), fmt="%.6g")
+    with pytest.warns(UserWarning, match="leaves rank 10"):
+        values = read_spectrum(tmp_path / "list.txt").values
+    assert_allclose(values[::-1], [*np.linalg.svdvals(factor) ** 2, *np.zeros(50)], rtol=1e-5)
+
+
+@pytest.mark.parametrize("style", [np.float32, np.float64, "%.6g"])
+@pytest.mark.parametrize("rank", [12, 8])
+@pytest.mark.filterwarnings("ignore:.*leaves rank 8")
+def test_units_do_not_change_the_rank(tmp_path, style, rank):
+    factor = np.random.default_rng(0).normal(size=(12, rank)) * np.geomspace(1e8, 1e-4, 12)[:, None]
+    path = tmp_path / "covariance.npy"
+    if isinstance(style, str):
+        np.savetxt(path, factor @ factor.T, fmt=style)
+    else:
+        np.save(path, (factor @ factor.T).astype(style))
+    expected = np.pad(np.linalg.svdvals(factor) ** 2, (0, 12 - rank))
+    assert_allclose(read_spectrum(path).values, expected, rtol=1e-2)
+
+
+def test_a_rounded_covariance_keeps_the_coordinates_of_its_teacher(tmp_path):
+    rng = np.random.default_rng(0)
+    factor, teacher = rng.normal(size=(20, 5)), rng.normal(size=20)
+    np.savetxt(tmp_path / "covariance.txt", factor @ factor.T, fmt="%.4f")
+    np.savetxt(tmp_path / "teacher.txt", teacher)
+    with pytest.warns(UserWarning, match="leaves rank 5"):
+        task = Problem(spectrum=tmp_path / "covariance.txt", teacher=str(tmp_path / "teacher.txt")).build()[0]
+    assert_allclose(task.spectrum.values @ task.teacher**2, np.sum((teacher @ factor) ** 2), rtol=1e-3)

@@ -83,3 +83,45 @@ def test_kernel_convention():
     task = jlc.Task.from_kernel([2, 0.5, 0], [0.1, 0.2, 0.3], 0.25, multiplicities=[3, 5, 2])
     assert_allclose(task.noise_variance, 0.85)
     assert_allclose(jlc.predict(task, jlc.Linear(1e15), 1).test_error, 0.3 + 1 + 0.6 + 0.25)
+
+
+def test_powers_have_no_signs_for_a_test_covariance_to_couple():
+    def error(power, coupling):
+        test = jlc.Shift(0.5 * np.eye(2) + coupling * np.array([[0, 1], [1, 0]]))
+        return jlc.predict(jlc.Task.from_kernel([0.5, 0.5], power, test=test), jlc.Linear(), 0).excess_error
+
+    with pytest.raises(ValueError, match=r"couples modes 0 and 1.*from_covariance"):
+        error([0.5, 0.5], 0.45)
+    assert_allclose(error([0.5, 0], 0.45), 0.5)
+    values, slopes = jax.vmap(jax.value_and_grad(error, 1), (None, 0))(np.array([0.5, 0.5]), np.array([0, 0.45]))
+    assert_allclose(values, [1, np.nan])
+    assert np.isnan(slopes).all()
+
+
+def batched_lapack_calls(function, *arguments):
+    """The calls on a CPU that take more than one matrix. Two of those at once can deadlock."""
+    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
+    calls = [line for line in text.splitlines() if "@lapack_" in line]
+    assert calls
+    return [line for line in calls if f"tensor<{len(arguments[0])}x" in line]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.grad])
+def test_a_batch_of_covariances_is_factorised_one_at_a_time(transform):
+    def error(matrix):
+        shift = jlc.Shift(np.arange(1.0, 5))
+        task = jlc.Task.from_covariance(matrix, np.ones(4), weight_covariance=matrix + np.eye(4), test=shift)
+        return (task.spectrum.values * task.teacher**2).sum() + task.test.covariance.sum()
+
+    assert not batched_lapack_calls(jax.vmap(transform(error)), np.zeros((7, 4, 4)))
+
+
+@pytest.mark.slow
+def test_two_batches_of_covariances_in_one_program():
+    factors = np.random.default_rng(0).normal(size=(2, 64, 64, 100))
+    matrices = factors @ factors.swapaxes(-1, -2)
+
+    def traces(*pair):
+        return [jlc.Task.from_covariance(matrix).spectrum.values.sum() for matrix in pair]
+
+    assert_allclose(jax.jit(jax.vmap(traces))(*matrices), (factors**2).sum((-1, -2)), rtol=1e-12)

@@ -120,3 +120,22 @@ def test_at_a_tie_only_the_ridges_derivative_is_infinite(mode):
 
     point = jnp.array([50, 30, 0.25, 0])
     assert_allclose(jax.jit(mode(error))(point), jax.grad(bottleneck)(point).at[3].set(-jnp.inf), rtol=1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+def test_second_derivatives_in_a_ridge_of_0_are_right_or_nan(outer):
+    """In a bottleneck of depth m the error moves as λ^(1/m), which only for m = 1 has a Taylor series."""
+
+    def error(x):
+        ridge, depth, p = x
+        model = jlc.RandomFeatures([jlc.Layer(30, depth=depth)], ridge)
+        return jlc.predict(jlc.Task(100, noise_variance=0.25), model, p).excess_error
+
+    points = np.array([[0, depth, 50] for depth in (0.7, 1, 2)])
+    shallow, plain, deep = jax.jit(jax.vmap(outer(jax.grad(error))))(points)
+    assert np.isnan([shallow[0, 0], plain[0, 1], plain[1, 0], *deep[0], *deep[:, 0]]).all()
+    assert shallow[0, 2] == 0 and np.isfinite([plain[0, 0], plain[0, 2]]).all()
+    # Without a ridge the error is (0.7·p + 7.5)/(p − 30), at any depth.
+    for hessian in shallow, plain, deep:
+        assert_allclose(hessian[1:, 1:], [[0, 0], [0, 2 * 28.5 / 20**3]], atol=1e-12)
