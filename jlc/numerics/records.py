@@ -1,18 +1,21 @@
-"""Pytrees: the base of the public ones, and which of their leaves broadcast."""
+"""Pytrees: the base of the public ones, which of their leaves broadcast, and the values that those may take."""
 
 import dataclasses
+from collections.abc import Callable, Mapping
 from functools import cache
 from types import MethodType
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, NamedTuple, Self, TypeVar, cast, dataclass_transform
 
 import equinox as eqx
 import jax
 import jax.core
 import numpy as np
 
+from jlc.numerics.arrays import Floats
 from jlc.numerics.printing import describe
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Unplaced(np.ndarray):
@@ -30,9 +33,35 @@ def placed(array: np.ndarray | jax.Array) -> jax.Array:
         return jax.device_put(np.asarray(array), may_alias=True)
 
 
-def broadcast(core_ndim: int = 0, **options: Any) -> Any:
-    """A field that can differ from point to point, along all but its last `core_ndim` axes."""
-    return dataclasses.field(metadata={"core_ndim": core_ndim}, **options)
+class Rule(NamedTuple):
+    """A range of allowed values. `holds` works on traced values too."""
+
+    wording: str
+    holds: Callable[[Floats], Floats]
+
+
+def broadcast(core_ndim: int = 0, *, rule: Rule | None = None, **options: Any) -> Any:
+    """A field that can differ from point to point, along all but its last `core_ndim` axes.
+
+    Concrete numbers that break its `rule` are refused, and traced ones mark their point as `INVALID_INPUT`.
+    """
+    return dataclasses.field(metadata={"core_ndim": core_ndim, "rule": rule}, **options)
+
+
+@cache
+def rules(cls: type) -> dict[str, Rule]:
+    """The rule of each field that has one."""
+    return {field.name: field.metadata["rule"] for field in dataclasses.fields(cls) if field.metadata.get("rule")}
+
+
+def apply_rules(cls: type, values: Mapping[str, T | None], check: Callable[[str, T, Rule], U]) -> dict[str, U]:
+    """`check(name, value, rule)` for each of `values` whose field has a rule. A field may keep a default of `None`."""
+    checked = {}
+    for name, rule in rules(cls).items():
+        is_left_out = name not in values or (values[name] is None and getattr(cls, name, True) is None)
+        if not is_left_out:
+            checked[name] = check(name, cast(T, values[name]), rule)
+    return checked
 
 
 def stacked() -> Any:

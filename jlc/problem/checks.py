@@ -1,23 +1,14 @@
 """Turn users' numbers into floats, and refuse concrete ones that make no sense."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jlc.numerics.arrays import Floats, is_concrete, is_key
-from jlc.numerics.records import Record
+from jlc.numerics.records import Record, Rule, apply_rules
 from jlc.numerics.rounding import given_epsilon, without_rounding
-
-
-class Rule(NamedTuple):
-    """A range of allowed values. `holds` works on traced values too."""
-
-    wording: str
-    holds: Callable[[Floats], Floats]
-
 
 POSITIVE = Rule("positive and finite", lambda x: (x > 0) & (x < np.inf))
 NON_NEGATIVE = Rule("zero or positive, and finite", lambda x: (x >= 0) & (x < np.inf))
@@ -35,6 +26,11 @@ def numbers(name: str, value: object, rule: Rule | None) -> Floats:
     if rule is not None:
         _check(name, array, rule)
     return array
+
+
+def set_numbers(record: Record, **given: object) -> None:
+    """In a constructor: set these fields to `numbers`, each under the rule that it declares."""
+    vars(record).update(apply_rules(type(record), given, numbers))
 
 
 def _real_array(name: str, value: object) -> np.ndarray:

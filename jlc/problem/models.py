@@ -1,15 +1,16 @@
 """The three models, and their hidden layers."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Numbers, is_concrete
+from jlc.numerics.arrays import Floats, is_concrete
 from jlc.numerics.records import Record, broadcast, broadcasting, static
 from jlc.problem.activations import Activation, checked_activation, greatest_depth
-from jlc.problem.checks import NON_NEGATIVE, POSITIVE, WIDTH, common_shape, instance, numbers
+from jlc.problem.checks import NON_NEGATIVE, POSITIVE, WIDTH, common_shape, instance, set_numbers
 from jlc.problem.spectra import Isotropic, Spectrum
 from jlc.problem.tasks import Task
 from jlc.problem.training import Training
@@ -24,23 +25,26 @@ class Layer(Record):
     spectrum is the variance of each unit's incoming weights, and the depth is whole and concrete.
     """
 
-    width: Numbers = broadcast()
+    width: Floats = broadcast(rule=WIDTH)
     spectrum: Spectrum  # pyright: ignore[reportGeneralTypeIssues]
-    depth: Numbers = broadcast()
+    depth: Floats = broadcast(rule=NON_NEGATIVE)
     activation: Activation | None = None
     _greatest_depth: int | None = static(default=None)
     """Of a nonlinear layer. It sets the shape of arrays where a transformation traces the whole layer."""
 
     def __init__(
-        self, width: Any, spectrum: Spectrum = Isotropic(), depth: Any = 1, activation: str | Activation | None = None
+        self,
+        width: ArrayLike,
+        spectrum: Spectrum = Isotropic(),
+        depth: ArrayLike = 1,
+        activation: str | Activation | None = None,
     ) -> None:
         instance("spectrum", spectrum, Spectrum, "a Spectrum, such as Empirical(values) or PowerLaw(decay)")
-        self.width = numbers("width", width, WIDTH)
+        set_numbers(self, width=width, depth=depth)
         infinite = is_concrete(self.width, spectrum) and self.width == np.inf
         if np.any(infinite) and np.any(infinite & (spectrum._moments()[0] == np.inf)):
             raise ValueError("width must be finite where the weights have infinite variance, as from decay 1 on")
         self.spectrum = spectrum
-        self.depth = numbers("depth", depth, NON_NEGATIVE)
         self.activation = None if activation is None else checked_activation(activation)
         self._greatest_depth = None if activation is None else greatest_depth(self.depth)
 
@@ -49,13 +53,17 @@ class Model(Record):
     """What the models share. The likelihood's variance is `ridge * prior_variance`."""
 
     layers: tuple[Layer, ...]
-    ridge: Numbers = broadcast()
-    prior_variance: Numbers = broadcast()
+    ridge: Floats = broadcast(rule=NON_NEGATIVE)
+    prior_variance: Floats = broadcast(rule=POSITIVE)
     training: Training | None = None
     _learns_layers: ClassVar[bool] = False
 
     def __init__(
-        self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1, training: Training | None = None
+        self,
+        layers: Sequence[Layer | ArrayLike],
+        ridge: ArrayLike = 0,
+        prior_variance: ArrayLike = 1,
+        training: Training | None = None,
     ) -> None:
         if not isinstance(layers, list | tuple):
             raise TypeError(
@@ -63,8 +71,7 @@ class Model(Record):
                 "also when width is an array to broadcast over"
             )
         self.layers = tuple(_layer(entry, number) for number, entry in enumerate(layers, 1))
-        self.ridge = numbers("ridge", ridge, NON_NEGATIVE)
-        self.prior_variance = numbers("prior_variance", prior_variance, POSITIVE)
+        set_numbers(self, ridge=ridge, prior_variance=prior_variance)
         if training is not None:
             instance("training", training, Training, "GradientFlow(time), SGD(steps, learning_rate) or None")
         self.training = training
@@ -75,9 +82,7 @@ class Model(Record):
         return eqx.tree_at(lambda model: model.training, self, training, is_leaf=lambda node: node is None)
 
     def _check_training(self) -> None:
-        if self.training is None:
-            return
-        if self._learns_layers:
+        if self.training is not None and self._learns_layers:
             raise ValueError("training covers fixed features only, got LearnedFeatures: use RandomFeatures")
 
     def _require_converged(self, what: str) -> None:
@@ -96,7 +101,7 @@ class Model(Record):
             raise ValueError(f"{user} does not cover nonlinear layers, which have an activation: {advice}")
 
 
-def _layer(entry: Any, number: int) -> Layer:
+def _layer(entry: Layer | ArrayLike, number: int) -> Layer:
     try:
         return entry if isinstance(entry, Layer) else Layer(entry)
     except (TypeError, ValueError) as error:
@@ -109,7 +114,7 @@ class Linear(Model):
     `training` is a `GradientFlow` or an `SGD`, and `None` is the converged fit.
     """
 
-    def __init__(self, ridge: Any = 0, prior_variance: Any = 1, training: Training | None = None) -> None:
+    def __init__(self, ridge: ArrayLike = 0, prior_variance: ArrayLike = 1, training: Training | None = None) -> None:
         super().__init__((), ridge, prior_variance, training)
 
 
@@ -121,7 +126,11 @@ class RandomFeatures(Model):
     """
 
     def __init__(
-        self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1, training: Training | None = None
+        self,
+        layers: Sequence[Layer | ArrayLike],
+        ridge: ArrayLike = 0,
+        prior_variance: ArrayLike = 1,
+        training: Training | None = None,
     ) -> None:
         super().__init__(layers, ridge, prior_variance, training)
 
@@ -135,7 +144,11 @@ class LearnedFeatures(Model):
     _learns_layers: ClassVar[bool] = True
 
     def __init__(
-        self, layers: Sequence[Any], ridge: Any = 0, prior_variance: Any = 1, training: Training | None = None
+        self,
+        layers: Sequence[Layer | ArrayLike],
+        ridge: ArrayLike = 0,
+        prior_variance: ArrayLike = 1,
+        training: Training | None = None,
     ) -> None:
         super().__init__(layers, ridge, prior_variance, training)
         self._require_linear("LearnedFeatures", "use RandomFeatures")
@@ -148,7 +161,7 @@ class LearnedFeatures(Model):
                 )
 
 
-def problem_shape(task: Task, model: Model, **others: Any) -> tuple[int, ...]:
+def problem_shape(task: Task, model: Model, **others: object) -> tuple[int, ...]:
     """The shape to which every number of a task and a model broadcasts, together with `others`."""
     instance("task", task, Task, "a Task")
     instance("model", model, Model, "a Linear, RandomFeatures or LearnedFeatures model")

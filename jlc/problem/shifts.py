@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, padded_size
 from jlc.numerics.compression import compress
 from jlc.numerics.marks import mark, truncation
-from jlc.numerics.records import Record, broadcast
+from jlc.numerics.records import Record, broadcast, rules
 from jlc.problem.checks import FINITE, NON_NEGATIVE, checked_length, numbers
 from jlc.problem.covariance import checked_covariance
 from jlc.problem.spectra import Directions, TargetPower, coordinates
@@ -39,7 +39,7 @@ class Shift(Record):
 
     covariance: Floats | None
     teacher: Floats | None
-    noise_variance: Floats | None = broadcast()
+    noise_variance: Floats | None = broadcast(rule=NON_NEGATIVE, default=None)
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Shift(Record):
             if teacher.ndim:
                 teacher = checked_length("the test teacher", teacher)
         if noise_variance is not None:
-            noise_variance = numbers("the test noise_variance", noise_variance, NON_NEGATIVE)
+            noise_variance = numbers("the test noise_variance", noise_variance, rules(Shift)["noise_variance"])
         self.covariance = None if covariance is None else checked_covariance("the test covariance", covariance)
         self.teacher = teacher
         self.noise_variance = noise_variance

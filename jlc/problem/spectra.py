@@ -11,7 +11,7 @@ from jlc.numerics.measures import Measure, Point
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.pareto import Pareto
 from jlc.numerics.records import Record, broadcast, static
-from jlc.problem.checks import NON_NEGATIVE, POSITIVE, checked_length, count, eigenvalue_list, number_list, numbers
+from jlc.problem.checks import NON_NEGATIVE, POSITIVE, checked_length, count, eigenvalue_list, number_list, set_numbers
 from jlc.problem.covariance import diagonalise
 from jlc.problem.lists import WeightedList, compress_list
 
@@ -202,10 +202,10 @@ class Parametric(Spectrum):
 class Isotropic(Parametric):
     """All eigenvalues equal `scale`."""
 
-    scale: Floats = broadcast()
+    scale: Floats = broadcast(rule=POSITIVE)
 
     def __init__(self, scale: ArrayLike = 1) -> None:
-        self.scale = numbers("scale", scale, POSITIVE)
+        set_numbers(self, scale=scale)
 
     def quadrature(self) -> tuple[Floats, Floats]:
         return self.eigenvalues(1), np.ones(1)
@@ -232,12 +232,11 @@ class PowerLaw(Parametric):
     at one sample, dim 200 and decay 1.5. For a kernel's modes j^−decay, see `Task.from_power_law`.
     """
 
-    decay: Floats = broadcast()
-    scale: Floats = broadcast()
+    decay: Floats = broadcast(rule=POSITIVE)
+    scale: Floats = broadcast(rule=POSITIVE)
 
     def __init__(self, decay: ArrayLike, scale: ArrayLike = 1) -> None:
-        self.decay = numbers("decay", decay, POSITIVE)
-        self.scale = numbers("scale", scale, POSITIVE)
+        set_numbers(self, decay=decay, scale=scale)
 
     def quadrature(self) -> tuple[Floats, Floats]:
         """A rule for bounded functions, down to j/n = e⁻⁴⁰. `predict` sums the whole tail exactly."""

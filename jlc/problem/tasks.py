@@ -8,9 +8,18 @@ from numpy.typing import ArrayLike
 
 from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host
 from jlc.numerics.marks import mark
-from jlc.numerics.records import Record, broadcast
+from jlc.numerics.records import Record, Rule, broadcast, rules
 from jlc.problem.activations import Activation, checked_activation
-from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, Rule, eigenvalue_list, instance, number_list, numbers
+from jlc.problem.checks import (
+    FINITE,
+    NON_NEGATIVE,
+    POSITIVE,
+    eigenvalue_list,
+    instance,
+    number_list,
+    numbers,
+    set_numbers,
+)
 from jlc.problem.covariance import diagonalise
 from jlc.problem.power_laws import PowerLawModes, PowerLawTarget
 from jlc.problem.shifts import CompressedShift, Shift, ShiftWeights, shift_weights
@@ -27,7 +36,7 @@ from jlc.problem.spectra import (
 )
 
 _SUMMABLE = Rule("above 1 and finite, unless dim is finite", lambda x: (x > 1) & (x < np.inf))
-_INFINITE = Rule("infinite, as the spectrum is endless", lambda x: x == np.inf)
+_INFINITE = Rule("infinite, as the spectrum has no last mode", lambda x: x == np.inf)
 _MODE_COUNT = Rule("at least 1, and finite if it is an array", lambda x: (x >= 1) & (x < np.inf))
 
 
@@ -46,10 +55,10 @@ class Task(Record):
         test: A `Shift`, if errors are to be measured on another distribution.
     """
 
-    dim: Floats = broadcast()
+    dim: Floats = broadcast(rule=POSITIVE)
     spectrum: Spectrum  # pyright: ignore[reportGeneralTypeIssues]
     teacher: ListedTeacher | None  # pyright: ignore[reportGeneralTypeIssues]
-    noise_variance: Floats = broadcast()
+    noise_variance: Floats = broadcast(rule=NON_NEGATIVE)
     test: Shift | None = None
     link: Activation | None = None
 
@@ -63,9 +72,9 @@ class Task(Record):
     ) -> None:
         instance("spectrum", spectrum, Spectrum, "a Spectrum, such as Empirical(values) or PowerLaw(decay)")
         self.teacher = _checked_teacher(teacher, spectrum)
-        self.dim = numbers("dim", dim, POSITIVE if spectrum._reach() is None else _INFINITE)
+        self.dim = numbers("dim", dim, rules(Task)["dim"] if spectrum._reach() is None else _INFINITE)
         self.spectrum = spectrum
-        self.noise_variance = numbers("noise_variance", noise_variance, NON_NEGATIVE)
+        set_numbers(self, noise_variance=noise_variance)
         if test is not None:
             _check_shift(test, has_teacher=teacher is not None)
             _check_directions(test, spectrum)
@@ -181,7 +190,7 @@ class Task(Record):
         """
         values, repeats = eigenvalue_list("eigenvalues", eigenvalues, multiplicities)
         power = number_list("target_power", target_power, NON_NEGATIVE, values.size)
-        noise = numbers("noise_variance", noise_variance, NON_NEGATIVE)
+        noise = numbers("noise_variance", noise_variance, rules(Task)["noise_variance"])
         dim = float(values.size) if repeats is None else repeats.sum()
 
         def unlearnable(power: Floats) -> Floats | float:

@@ -3,50 +3,45 @@
 It starts at 0, and descends ½·mean(φ·v − y)² + ½·δ·‖v‖², with the weight decay δ = ridge/n_samples.
 """
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import equinox as eqx
+import jax.typing
 import numpy as np
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Numbers
-from jlc.numerics.measures import Measure
-from jlc.numerics.records import Record, broadcast, broadcasting
-from jlc.problem.checks import NON_NEGATIVE, POSITIVE, SAMPLES, Rule, numbers
-from jlc.problem.spectra import Spectrum
+from jlc.numerics.arrays import Floats
+from jlc.numerics.records import Record, Rule, broadcast, broadcasting
+from jlc.problem.checks import NON_NEGATIVE, POSITIVE, SAMPLES, set_numbers
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
 
-RULES = {
-    "time": SAMPLES,
-    "steps": NON_NEGATIVE,
-    "learning_rate": POSITIVE,
-    "batch_size": Rule("at least 1, and finite", lambda x: (x >= 1) & (x < np.inf)),
-}
-
 
 class Training(Record):
-    """A method of training the readout."""
+    """A method of training the readout.
+
+    A subclass declares each of its numbers as a field `broadcast(rule=...)`, names its `clock`, and gives `optax`.
+    The numbers then broadcast, and are checked whether they are concrete or traced.
+    """
 
     clock: ClassVar[str]
     """The field that says how long it runs: "time" or "steps"."""
 
-    def optax(self, weight_decay: ArrayLike) -> "GradientTransformation | None":
+    def __check_init__(self) -> None:
+        set_numbers(self, **broadcasting(self))
+
+    def optax(self, weight_decay: jax.typing.ArrayLike) -> "GradientTransformation | None":
         """One step, as the simulator takes it, or `None` for a flow in continuous time."""
         return None
 
-    def _numbers(self) -> dict[str, Numbers]:
+    def _numbers(self) -> dict[str, Floats]:
         """The fields that are set."""
         return {name: value for name, value in broadcasting(self).items() if value is not None}
 
-    def _with(self, **changes: Numbers) -> Self:
+    def _with(self, **changes: Floats | float) -> Self:
         """With some of `_numbers` replaced, unchecked."""
-        return eqx.tree_at(lambda own: [getattr(own, name) for name in changes], self, list(changes.values()))
-
-    def _measure(self, spectrum: Spectrum, teacher: Any = None) -> tuple[Measure, Numbers]:
-        """`Spectrum._measure`, as accurate as this method needs it."""
-        return spectrum._measure(teacher)
+        return eqx.tree_at(lambda old: [getattr(old, name) for name in changes], self, list(changes.values()))
 
 
 class GradientFlow(Training):
@@ -56,10 +51,11 @@ class GradientFlow(Training):
     """
 
     clock: ClassVar[str] = "time"
-    time: Numbers = broadcast()
+    time: Floats = broadcast(rule=SAMPLES)
 
-    def __init__(self, time: Any) -> None:
-        self.time = numbers("time", time, SAMPLES)
+    if TYPE_CHECKING:
+
+        def __init__(self, time: ArrayLike) -> None: ...
 
 
 class SGD(Training):
@@ -69,20 +65,18 @@ class SGD(Training):
     """
 
     clock: ClassVar[str] = "steps"
-    steps: Numbers = broadcast()
-    learning_rate: Numbers = broadcast()
-    batch_size: Numbers | None = broadcast()
+    steps: Floats = broadcast(rule=NON_NEGATIVE)
+    learning_rate: Floats = broadcast(rule=POSITIVE)
+    batch_size: Floats | None = broadcast(
+        rule=Rule("at least 1, and finite", lambda x: (x >= 1) & (x < np.inf)), default=None
+    )
 
-    def __init__(self, steps: Any, learning_rate: Any, batch_size: Any = None) -> None:
-        self.steps = numbers("steps", steps, RULES["steps"])
-        self.learning_rate = numbers("learning_rate", learning_rate, RULES["learning_rate"])
-        self.batch_size = None if batch_size is None else numbers("batch_size", batch_size, RULES["batch_size"])
+    if TYPE_CHECKING:
 
-    def optax(self, weight_decay: ArrayLike) -> "GradientTransformation":
+        def __init__(self, steps: ArrayLike, learning_rate: ArrayLike, batch_size: ArrayLike | None = None) -> None: ...
+
+    def optax(self, weight_decay: jax.typing.ArrayLike) -> "GradientTransformation":
         # Slow to import, and only simulation needs it.
         import optax
 
         return optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(self.learning_rate))
-
-    def _measure(self, spectrum: Spectrum, teacher: Any = None) -> tuple[Measure, Numbers]:
-        return spectrum._measure(teacher, sharp_top=True)

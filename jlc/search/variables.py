@@ -10,11 +10,13 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Numbers, is_concrete, namespace
-from jlc.problem.checks import NON_NEGATIVE, POSITIVE, Rule, numbers
+from jlc.numerics.records import Rule, rules
+from jlc.problem.checks import NON_NEGATIVE, POSITIVE, numbers
 from jlc.problem.models import Model
-from jlc.problem.training import RULES as TRAINING_RULES
+from jlc.problem.training import SGD, GradientFlow
 from jlc.theory.system import System
 
+TRAINING_RULES = rules(SGD) | rules(GradientFlow)
 _RULES = {
     "depth": NON_NEGATIVE,
     "width": POSITIVE,

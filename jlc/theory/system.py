@@ -5,8 +5,11 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.measures import Measure
-from jlc.numerics.records import broadcast, pytree, stacked, static
-from jlc.problem.shifts import ShiftWeights
+from jlc.numerics.records import broadcast, pytree, rules, stacked, static
+from jlc.problem.checks import SAMPLES
+from jlc.problem.models import Layer, Model
+from jlc.problem.shifts import Shift, ShiftWeights
+from jlc.problem.tasks import Task
 from jlc.problem.training import Training
 from jlc.theory.labels import Labels
 from jlc.theory.nonlinear.layers import NonlinearLayers
@@ -31,19 +34,19 @@ class System:
     data: Stack  # pyright: ignore[reportGeneralTypeIssues]
     teacher: Array  # pyright: ignore[reportGeneralTypeIssues]
     """One factor on all of the teacher's coordinates."""
-    n_samples: Array = broadcast()
-    dim: Array = broadcast()
-    noise_variance: Array = broadcast()
-    ridge: Array = broadcast()
-    prior_variance: Array = broadcast()
-    widths: Array = broadcast(1)
-    depths: Array = broadcast(1)
+    n_samples: Array = broadcast(rule=SAMPLES)
+    dim: Array = broadcast(rule=rules(Task)["dim"])
+    noise_variance: Array = broadcast(rule=rules(Task)["noise_variance"])
+    ridge: Array = broadcast(rule=rules(Model)["ridge"])
+    prior_variance: Array = broadcast(rule=rules(Model)["prior_variance"])
+    widths: Array = broadcast(1, rule=rules(Layer)["width"])
+    depths: Array = broadcast(1, rule=rules(Layer)["depth"])
     stacks: tuple[Stack, ...] = stacked()
     """That of the nonlinear layers, which comes last, gives only their ranks."""
     members: tuple[tuple[int, ...], ...] = static()
     """Which layers each stack holds."""
     shift: ShiftWeights | None = None
-    test_noise: Array | None = broadcast(default=None)
+    test_noise: Array | None = broadcast(rule=rules(Shift)["noise_variance"], default=None)
     reach: Array | None = broadcast(default=None)
     """An infinite spectrum is cut off, and its `dim` is nominal. It is exact up to this many degrees of freedom."""
     training: Training | None = None
