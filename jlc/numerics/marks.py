@@ -42,7 +42,8 @@ def _truncation_jvp(order: int, primals: tuple[Array, Array], tangents: tuple[Ar
 
 def undefined_product(zero: Array, other: Array, where: Array) -> Array:
     """Zero, with first derivatives of zero. The mixed second derivative in `zero` and `other` is ∞ − ∞, `where` so."""
-    big = float(precision().max) ** 0.6
+    # Were this a constant, XLA would multiply it by itself first.
+    big = jnp.where(where, float(precision().max) ** 0.6, 0)
     change = other - jax.lax.stop_gradient(other)
 
     def overflowing() -> Array:

@@ -124,7 +124,8 @@ class Equation(NamedTuple):
 
     def residual(self, y: Array, estimates: Estimates) -> Array:
         """The equation in a form whose derivatives stay regular at λ = 0."""
-        return ridge_residual(y, self.ridge * self.samples.fill, self.order, self.log_rest(y, self.hs(y, estimates)))
+        log_rest = self.log_rest(y, self.hs(y, estimates))
+        return ridge_residual(y, self.ridge, self.order, log_rest, self.samples.fill)
 
 
 class Solution(NamedTuple):

@@ -66,7 +66,7 @@ class Threshold(NamedTuple):
         return jnp.where(by_product, jnp.exp(jnp.where(by_product, self.log_q, 0)), by_ridge)
 
 
-def ridge_residual(y: Array, ridge_fill: Array, order: Array, log_rest: Array) -> Array:
+def ridge_residual(y: Array, ridge: Array, order: Array, log_rest: Array, fill: Array | float = 1.0) -> Array:
     """The equation λ·fill = rest·y^order, as y − λ·fill·Φ(y), whose derivatives stay regular at λ = 0.
 
     There y moves as λ^(1/order), so Φ is infinite above order 1, and 0 below it. A power has no Taylor series at 0,
@@ -79,5 +79,6 @@ def ridge_residual(y: Array, ridge_fill: Array, order: Array, log_rest: Array) -
     regular = jnp.exp(jnp.where(steep | flat, 0, exponent))
     gain = jnp.where(steep, vertical(), jnp.where(flat, 0, regular))
     # The slope in the ridge has no derivative in the order, nor off order 1 in the ridge, nor above it in Φ.
-    singular = order + jnp.where(steep | flat, ridge_fill, 0) + jnp.where(steep, exponent, 0)
-    return y - ridge_fill * gain + undefined_product(ridge_fill, singular, closed & (ridge_fill == 0))
+    singular = order + jnp.where(steep | flat, ridge, 0) + jnp.where(steep, exponent, 0)
+    undefined = undefined_product(ridge, singular, closed & (ridge == 0) & (fill > 0))
+    return y - ridge * fill * gain + undefined
