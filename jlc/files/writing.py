@@ -5,6 +5,7 @@ import csv
 import json
 import math
 import os
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -12,6 +13,9 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+UNFINISHED = ".jlc-"
+"""How the name of a draft begins."""
 
 
 def check_destination(flag: str, path: Path | None, suffixes: tuple[str, ...], *sources: Path | None) -> None:
@@ -30,7 +34,7 @@ def check_destination(flag: str, path: Path | None, suffixes: tuple[str, ...], *
     folder = next(parent for parent in place.parents if parent.exists())
     # Only a real attempt knows the file system's rules for names, and who may write.
     try:
-        with _scratch_folder(folder) as scratch:
+        with tempfile.TemporaryDirectory(dir=folder, prefix=UNFINISHED) as scratch:
             trial = Path(scratch, place.relative_to(folder))
             trial.parent.mkdir(parents=True, exist_ok=True)
             trial.write_bytes(b"\n")
@@ -45,8 +49,11 @@ def replacing(path: Path) -> Iterator[Path]:
     """A draft that takes the place of `path` once it is complete, with the mode and owner of the file there."""
     place = _resolved(path)
     place.parent.mkdir(parents=True, exist_ok=True)
-    with _scratch_folder(place.parent) as scratch:
-        draft = Path(scratch, "draft" + path.suffix)
+    # Beside its place, so that it inherits that folder's rights. On Windows a temporary folder's are the owner's alone.
+    draft = place.with_name(f"{UNFINISHED}{secrets.token_hex(8)}{path.suffix}")
+    try:
+        # Nobody may read the draft who may not read the file that it replaces.
+        draft.touch(place.stat().st_mode & 0o666 | 0o600 if place.exists() else 0o666, exist_ok=False)
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file)
@@ -57,6 +64,9 @@ def replacing(path: Path) -> Iterator[Path]:
                 os.chown(draft, place.stat().st_uid, -1)
             shutil.copymode(place, draft)
         draft.replace(place)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def save_columns(path: Path, columns: Mapping[str, ArrayLike]) -> None:
@@ -91,7 +101,3 @@ def _plain(value: object) -> object:
 def _resolved(path: Path) -> Path:
     """Through links, and through `..` after a folder that does not exist yet."""
     return Path(os.path.realpath(path))
-
-
-def _scratch_folder(parent: Path) -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(dir=parent, prefix=".jlc-")

@@ -54,6 +54,22 @@ def test_a_failure_leaves_the_old_file(old):
     assert (old.read_text(), os.listdir()) == ("old", ["old.csv"])
 
 
+def test_a_draft_takes_its_rights_from_the_destinations_folder(old):
+    """On Windows a file keeps those of the folder that it was made in."""
+    Path("plain.csv").touch()
+    with replacing(Path("new.csv")) as draft:
+        assert draft.parent == Path.cwd() and draft.suffix == ".csv"
+        draft.write_text("new")
+    assert Path("new.csv").stat().st_mode == Path("plain.csv").stat().st_mode
+
+
+def test_the_draft_of_a_private_file_is_private(old):
+    old.chmod(0o600)
+    with replacing(old) as draft:
+        draft.write_text("new")
+        assert stat.S_IMODE(draft.stat().st_mode) == 0o600
+
+
 def test_json_has_one_spelling_for_each_special_value(old):
     values, expected = np.array([np.nan, np.inf, -np.inf, 0.1]), [None, "Infinity", "-Infinity", 0.1]
     assert json.loads(to_json({"a": {"b": values}, "n": np.int8(3)})) == {"a": {"b": expected}, "n": 3}
