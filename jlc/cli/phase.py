@@ -28,13 +28,14 @@ def phase(
     plot: Annotated[Path | None, typer.Option(help="Save a picture, as .png, .pdf or .svg.")] = None,
     checkpoint: Annotated[Path | None, typer.Option(help="A folder in which to save progress, and resume.")] = None,
     distributed: Annotated[bool, typer.Option("--distributed", help="Share the work among a cluster's hosts.")] = False,
+    trust_checkpoint: Annotated[
+        bool, typer.Option("--trust-checkpoint", help="Resume although the problem has changed.")
+    ] = False,
 ) -> None:
     """Map the error and its phases over two parameters: samples, or any number of the task, model or training."""
-    import jax
-
     from jlc.problem.checks import POSITIVE, WIDTH, numbers
+    from jlc.sweeps.hosts import on_leader
     from jlc.sweeps.netcdf import check_netcdf
-    from jlc.theory.status import warn_of
 
     if output is None and plot is None:
         raise ValueError("the diagram needs somewhere to go: add --plot FILE.png, --output FILE.nc, or both")
@@ -58,23 +59,30 @@ def phase(
         names = (*METRICS, "phase", "status", "equivalence_ratio")
         return {name: value for name in names if (value := getattr(prediction, name)) is not None}
 
-    data = jlc.sweep(point, axes, checkpoint=checkpoint)
-    if jax.process_index() != 0:
-        return
+    data = jlc.sweep(point, axes, checkpoint=checkpoint, trust_checkpoint=trust_checkpoint)
     record = " ".join([problem.as_flags(*axes), *([] if samples is None else [f"--samples {show(samples)}"])]).strip()
     data.attrs["problem"] = record
-    warn_of(data["status"].values, data["equivalence_ratio"].values if "equivalence_ratio" in data else None)
-    print(_summary(data, metric))
-    if output:
-        _save(output, data)
-    if plot:
-        from jlc.plot import phase_diagram
 
-        xlabel, ylabel, label = (name.replace("_", " ") for name in (*axes, metric))
-        across, up = axes.values()
-        with picture(plot, record) as ax:
-            values, phases = data[metric].T, data["phase"].T
-            phase_diagram(across, up, values, phase=phases, label=label, xlabel=xlabel, ylabel=ylabel, ax=ax)
+    def report() -> None:
+        print(_summary(data, metric))
+        if output:
+            _save(output, data)
+        if plot:
+            _draw(plot, data, axes, metric)
+
+    # If the other processes left first, JAX would abort this one once they had waited five minutes.
+    on_leader(report)
+
+
+def _draw(path: Path, data: Any, axes: dict[str, np.ndarray], metric: str) -> None:
+    from jlc.plot import phase_diagram
+
+    xlabel, ylabel, label = (name.replace("_", " ") for name in (*axes, metric))
+    across, up = axes.values()
+    with picture(path, data.attrs["problem"]) as ax:
+        phase_diagram(
+            across, up, data[metric].T, phase=data["phase"].T, label=label, xlabel=xlabel, ylabel=ylabel, ax=ax
+        )
 
 
 def _read_axes(problem: Problem, x: str, y: str, samples: float | None) -> dict[str, np.ndarray]:

@@ -34,10 +34,12 @@ class Batching(NamedTuple):
     """The points in one vectorised batch on a CPU, where more would spill out of the cache."""
     first_level: int = 1
     """How hard the compiler works on the smallest call."""
+    grows: bool = True
+    """Whether many points are worth the wait for a larger call to compile."""
 
     def call_size(self, count: int) -> int:
         size, largest = self.least, self.least * (64 if jax.default_backend() == "cpu" else 4096)
-        while size < largest and count > 32 * size:
+        while self.grows and size < largest and count > 32 * size:
             size *= 64
         return size
 
@@ -48,9 +50,9 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
     `function` must be the same object in every call. An eager call returns `Unplaced` arrays.
     """
     leaves, structure = jax.tree.flatten(tree)
-    kernel = _Kernel(function, tuple(options.items()), structure, batching.cpu_batch)
+    mapped = _Mapped(function, tuple(options.items()), structure, batching.cpu_batch)
     if not (is_eager() and is_concrete(leaves)):
-        return run(_traced, on_host(leaves), kernel=kernel)
+        return run(_traced, on_host(leaves), mapped=mapped)
 
     layout, shape, loose = _plan(structure, tuple(map(_signature, leaves)))
     count, ndims = math.prod(shape), _core_ndims(structure)
@@ -60,7 +62,7 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
     shared = [leaf for i, leaf in enumerate(leaves) if ndims[i] is None and i not in loose]
     # A new view, since JAX remembers how it converted a NumPy array, even after the precision has changed.
     others, results = {i: leaves[i].view() if type(leaves[i]) is np.ndarray else leaves[i] for i in loose}, []
-    call = compiled(_packed, others, kernel=kernel, layout=layout, size=size, optimization_level=level)
+    call = compiled(_packed, others, mapped=mapped, layout=layout, size=size, optimization_level=level)
     with np.errstate(over="ignore"):
         for start in range(0, rows.shape[1], size):
             vector = np.concatenate([rows[:, start : start + size], *shared], axis=None, dtype=precision().dtype)
@@ -68,7 +70,9 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
     return results[0].layout.unpack(np.concatenate([np.asarray(part.rows) for part in results], 1)[:, :count], shape)
 
 
-class _Kernel(NamedTuple):
+class _Mapped(NamedTuple):
+    """A function of one point, for a batch of them."""
+
     function: Callable[..., Any]
     options: tuple[tuple[str, Hashable], ...]
     structure: Any
@@ -163,7 +167,7 @@ def _rows(leaves: list[tuple[Numbers, int]], shape: Shape, size: int) -> np.ndar
     return rows
 
 
-def _packed(vector: Array, others: dict[int, Array], *, kernel: _Kernel, layout: _Layout, size: int) -> _Packed:
+def _packed(vector: Array, others: dict[int, Array], *, mapped: _Mapped, layout: _Layout, size: int) -> _Packed:
     batched = [index for index, ndim in enumerate(_core_ndims(layout.structure)) if ndim is not None]
     leaves, start = {}, 0
     for index in sorted(range(len(layout.leaves)), key=lambda index: index not in batched):
@@ -172,17 +176,17 @@ def _packed(vector: Array, others: dict[int, Array], *, kernel: _Kernel, layout:
         part = jax.lax.slice(vector, [start], [stop])
         part = jnp.moveaxis(part.reshape(*core, size), -1, 0) if index in batched else part.reshape(core)
         leaves[index], start = _as_kind(part, kind) if kind else others[index], stop
-    results, structure = jax.tree.flatten(kernel([leaves[index] for index in sorted(leaves)], batched))
+    results, structure = jax.tree.flatten(mapped([leaves[index] for index in sorted(leaves)], batched))
     rows = jnp.concatenate([result.reshape(size, -1).T.astype(float) for result in results if result.size])
     return _Packed(rows, _Layout(tuple((result.shape[1:], result.dtype.kind) for result in results), structure))
 
 
-def _traced(leaves: list[Array], *, kernel: _Kernel) -> Any:
-    shape, cores = _shapes([leaf.shape for leaf in leaves], kernel.structure)
+def _traced(leaves: list[Array], *, mapped: _Mapped) -> Any:
+    shape, cores = _shapes([leaf.shape for leaf in leaves], mapped.structure)
     batched = [index for index, core in enumerate(cores) if leaves[index].ndim > len(core)]
     for index in batched:
         leaves[index] = jnp.broadcast_to(leaves[index], shape + cores[index]).reshape(math.prod(shape), *cores[index])
-    results = kernel(leaves, batched)
+    results = mapped(leaves, batched)
     return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), results) if batched else results
 
 

@@ -1,10 +1,14 @@
-"""Compile little, quickly, and keep a bounded amount of it."""
+"""Compile little, quickly, and keep a bounded amount of it.
+
+Every program of jlc comes from the one cache here. A `Recipe` finds it without tracing, and a `Compiled` builds it.
+"""
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Hashable
 from functools import cache, lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.core
@@ -13,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jlc.numerics.arrays import is_concrete
+from jlc.numerics.arrays import is_concrete, precision
 from jlc.runtime.programs import Program, trace
 
 Result = TypeVar("Result")
@@ -21,6 +25,9 @@ _Static = tuple[tuple[str, Any], ...]
 
 MOST_PROGRAMS = 48
 """Each holds up to a thousand memory mappings, and at Linux's limit of 65,530 LLVM aborts the process."""
+FULL_LEVEL = 3
+"""XLA's own level, with none of the options that shorten the wait. Those make a warm sweep up to twice as slow."""
+_NAME_PREFIX = "jlc_program_"
 _LEVEL = "xla_backend_optimization_level"
 _ALWAYS_ON_CPU = {
     # With AVX-512, XLA would use half of each vector.
@@ -30,8 +37,51 @@ _ALWAYS_ON_CPU = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
 
+_LOOKING_UP = threading.Lock()
+
 with jax.core.eval_context():
     _UNTRANSFORMED = jax.extend.core.get_opaque_trace_state()
+
+
+class Recipe(NamedTuple):
+    """All that jlc decides about a program. The arguments' dtypes, JAX's settings and the machine decide the rest."""
+
+    function: Callable[..., Any]
+    static: _Static
+    level: int | None
+    """Of optimisation. `None` inside a caller's transformation, where JAX refuses a compiler's options."""
+    structure: Hashable
+    shapes: tuple[tuple[int, ...], ...]
+    """Those two are of the arguments."""
+    bits: int
+    """Of a float."""
+
+
+class Compiled(Generic[Result]):
+    """A recipe's program. Its code is freed with this object."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        # JAX keeps compiled code for as long as its function lives, so each entry gets a function of its own.
+        def program(*arrays: object) -> Result:
+            return recipe.function(*arrays, **dict(recipe.static))
+
+        program.__name__ = _NAME_PREFIX + getattr(recipe.function, "__name__", "").lstrip("_")
+        self._jitted = jax.jit(program, compiler_options=None if recipe.level is None else _options(recipe.level))
+        self._compiling = threading.Lock()
+        self._is_prepared = False
+
+    def __call__(self, *arrays: object) -> Result:
+        return self._jitted(*arrays)
+
+    def prepare(self, *arrays: object) -> None:
+        """Compile for these concrete arguments now. Threads that simply called would each compile for themselves."""
+        with self._compiling:
+            if not self._is_prepared:
+                self._jitted.lower(*arrays).compile()
+                self._is_prepared = True
+
+
+_cached = lru_cache(maxsize=MOST_PROGRAMS)(Compiled)
 
 
 def is_eager() -> bool:
@@ -52,7 +102,7 @@ def run(function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
 
 def compiled(
     function: Callable[..., Result], *arrays: Any, optimization_level: int = 1, **static: Hashable
-) -> Callable[..., Result]:
+) -> Compiled[Result]:
     """What `run` calls: a jitted function of `arrays`, or of any others of their shapes.
 
     On a CPU, level 1 compiles in half the time of XLA's defaults and runs a quarter slower than
@@ -60,7 +110,10 @@ def compiled(
     """
     leaves, structure = jax.tree.flatten(arrays)
     shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-    return _jit(function, tuple(static.items()), optimization_level if is_eager() else None, (structure, shapes))
+    level = optimization_level if is_eager() else None
+    recipe = Recipe(function, tuple(static.items()), level, structure, shapes, precision().bits)
+    with _LOOKING_UP:
+        return _cached(recipe)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -95,15 +148,16 @@ def _is_float(array: jax.Array) -> bool:
     return jnp.issubdtype(array.dtype, np.inexact)
 
 
-@lru_cache(maxsize=MOST_PROGRAMS)
-def _jit(function: Callable[..., Any], static: _Static, level: int | None, _: Hashable) -> Any:
-    # JAX keeps compiled code for as long as its function lives, so each entry gets a function of its own.
-    return jax.jit(partial(function, **dict(static)), compiler_options=None if level is None else _options(level))
+def is_own_program(equation: jax.extend.core.JaxprEqn) -> bool:
+    """Whether the equation calls a program of `run` or `compiled`, or a transformation of one."""
+    return equation.primitive.name == "jit" and _NAME_PREFIX in equation.params["name"]
 
 
 def _options(level: int) -> dict[str, Any]:
+    if level == FULL_LEVEL:
+        return _cpu_options()
     # One level stands for all in the probe, which takes 10 ms.
-    options = cpu_options(xla_cpu_parallel_codegen_split_count=4, xla_cpu_use_fusion_emitters=False, **{_LEVEL: 1})
+    options = _cpu_options(xla_cpu_parallel_codegen_split_count=4, xla_cpu_use_fusion_emitters=False, **{_LEVEL: 1})
     has_levels = options.pop(_LEVEL, None) is not None
     # A level that the user has given XLA stands.
     if has_levels and _LEVEL not in os.environ.get("XLA_FLAGS", ""):
@@ -111,7 +165,7 @@ def _options(level: int) -> dict[str, Any]:
     return options
 
 
-def cpu_options(**options: Any) -> dict[str, Any]:
+def _cpu_options(**options: Any) -> dict[str, Any]:
     """Of these options and those that every program needs, the ones that this backend and this XLA take."""
     if jax.default_backend() != "cpu":
         return {}

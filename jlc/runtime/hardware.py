@@ -1,53 +1,27 @@
 """What the machine offers: cores, threads and memory."""
 
-import itertools
+import math
+import os
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import psutil
 
-from jlc.numerics.arrays import precision
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 _LIMITING = threading.Lock()
-
-
-def in_parallel(function: Callable[[Any], Any], jobs: Iterable[Any], workers: int) -> Iterator[Any]:
-    """The results in order, computed by threads with only a few in flight.
-
-    XLA runs one small program on one core, but programs from different threads side by side.
-    joblib's threads would do, but it polls for results, which adds 10 ms or more to every call.
-    """
-    if workers == 1:
-        yield from map(function, jobs)
-        return
-    jobs = iter(jobs)
-    # JAX's context managers are local to a thread.
-    x64, device = precision().bits == 64, jax.config.values["jax_default_device"]
-
-    def run(job: Any) -> Any:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return function(job)
-
-    with _serial_blas(), ThreadPoolExecutor(workers) as pool:
-        pending = deque(pool.submit(run, job) for job in itertools.islice(jobs, 2 * workers))
-        try:
-            while pending:
-                result = pending.popleft().result()
-                pending.extend(pool.submit(run, job) for job in itertools.islice(jobs, 1))
-                yield result
-        finally:
-            pool.shutdown(cancel_futures=True)
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 @contextmanager
-def _serial_blas() -> Iterator[None]:
+def serial_blas() -> Iterator[None]:
     """LAPACK's own threads spin between calls, on the cores that the workers need."""
     # Only the first of several overlapping callers limits them, so that the true count is put back.
     if not _LIMITING.acquire(blocking=False):
@@ -61,7 +35,7 @@ def _serial_blas() -> Iterator[None]:
 
 
 @cache
-def _thread_pools() -> Any:
+def _thread_pools() -> "ThreadpoolController":
     import scipy.linalg  # noqa: F401 (loads the LAPACK that JAX calls)
     from threadpoolctl import ThreadpoolController
 
@@ -81,13 +55,51 @@ def _usable_cores() -> int:
     return joblib.cpu_count()
 
 
+@cache
 def host_memory() -> float:
-    """Bytes of main memory, within a container's limit, which psutil does not report."""
-    total = float(psutil.virtual_memory().total)
+    """Bytes of main memory, within the limits of a container or a job, which psutil does not report."""
+    return float(min(psutil.virtual_memory().total, *_cgroup_limits(), _slurm_limit()))
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """A process is held to the limit of its own control group, and to that of every group above it."""
+    for line in _read(_OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            mount, name = _CGROUPS, "memory.max"  # Version 2.
+        elif "memory" in controllers.split(","):
+            mount, name = _CGROUPS / controllers, "memory.limit_in_bytes"  # Version 1.
+        else:
+            continue
+        group = Path(path.lstrip("/"))
+        # A container may see its own group as the root, and none of the path.
+        for folder in (group, *group.parents):
+            limit = _read(mount / folder / name).strip()
+            if limit.isdecimal():
+                yield int(limit)
+
+
+def _slurm_limit() -> float:
+    """The job's memory on this node. Some clusters enforce it by polling, with no control group."""
+
+    def number(name: str) -> int:
+        value = os.environ.get(f"SLURM_{name}", "")
+        return int(value) if value.isdecimal() else 0
+
+    mebibytes = (
+        number("MEM_PER_NODE")
+        or number("MEM_PER_CPU") * number("CPUS_ON_NODE")
+        or number("MEM_PER_GPU") * number("GPUS_ON_NODE")
+    )
+    # To Slurm, 0 means all of it.
+    return mebibytes * 2**20 or math.inf
+
+
+def _read(path: Path) -> str:
     try:
-        return min(total, float(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):
-        return total
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
 
 
 def device_memory() -> float:

@@ -10,9 +10,12 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import is_concrete, namespace
+from jlc.runtime.chunks import Runner
 from jlc.runtime.compiling import is_eager, run
+from jlc.runtime.notices import FAILED_TRIALS_NAME, with_notices
 from jlc.simulation.jobs import Experiment, Jobs, Method, Outcome, PyTree, batch_size, outcomes, run_block, run_jobs
-from jlc.simulation.watching import Watch, watched
+
+_SECONDS_WITHOUT_BAR = 1.0
 
 
 class Tally(NamedTuple):
@@ -45,16 +48,18 @@ def average(key: Array, experiments: Sequence[Experiment], trials: int) -> list[
     batched = [(experiment, batch_size(experiment.trial_bytes)) for experiment in experiments]
     if is_eager() and is_concrete(key, [experiment.setups for experiment in experiments]):
         total = trials * sum(len(experiment.wanted) for experiment in experiments)
-        return watched(lambda watch: [_average_concrete(key, *pair, trials, watch) for pair in batched], total)
-    return [
-        run(_average_traced, key, setups, wanted, methods=methods, layout=layout, trials=trials, batch=size)
-        for (methods, setups, wanted, layout, _), size in batched
-    ]
+        with Runner("Simulating", total, quiet_seconds=_SECONDS_WITHOUT_BAR) as runner:
+            return [_average_concrete(key, *pair, trials, runner) for pair in batched]
+    tallies = []
+    for (methods, setups, wanted, layout, _), size in batched:
+        tally = run(_average_traced, key, setups, wanted, methods=methods, layout=layout, trials=trials, batch=size)
+        tallies.append(with_notices(tally, {FAILED_TRIALS_NAME: wanted & (tally.trials[:, 0] < trials)}))
+    return tallies
 
 
-def _average_concrete(key: Array, experiment: Experiment, batch: int, trials: int, watch: Watch) -> Tally:
+def _average_concrete(key: Array, experiment: Experiment, batch: int, trials: int, runner: Runner) -> Tally:
     totals: dict[int, Tally] = {}
-    for row, block in outcomes(key, experiment, trials, batch, watch):
+    for row, block in outcomes(key, experiment, trials, batch, runner):
         totals[row] = totals[row].merge(Tally.of(block)) if row in totals else Tally.of(block)
     return Tally(*map(np.concatenate, zip(*totals.values(), strict=True)))
 

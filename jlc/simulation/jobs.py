@@ -5,8 +5,6 @@ nor the number of setups is in the compiled code. A job's key depends on its tri
 """
 
 import math
-import threading
-import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,9 +15,9 @@ from jax import Array
 
 from jlc.numerics.arrays import namespace
 from jlc.numerics.vmapping import any_in_batch
-from jlc.runtime.compiling import compiled
-from jlc.runtime.hardware import cpu_cores, device_memory, in_parallel
-from jlc.simulation.watching import Watch
+from jlc.runtime.chunks import Runner
+from jlc.runtime.compiling import Compiled, compiled
+from jlc.runtime.hardware import cpu_cores, device_memory
 
 PyTree: TypeAlias = Any
 """A trial's own numbers, which this module only slices and passes on."""
@@ -32,8 +30,6 @@ _CALL_BYTES = 1 << 24
 """Roughly how much work one call does, between reports of progress."""
 _LARGEST_BATCH = 4096
 """A batch is filled up however few the trials are, and this many already occupy an accelerator."""
-_BRIEF_SECONDS = 0.1
-"""A program whose last call took less is simply waited for."""
 _STRETCH_SECONDS = 0.25
 """How long a trial of many steps runs, between reports of progress."""
 _STRETCH_GROWTH = 32
@@ -98,7 +94,7 @@ def batch_size(trial_bytes: int) -> int:
 
 
 def outcomes(
-    key: Array, experiment: Experiment, trials: int, batch: int, watch: Watch | None = None
+    key: Array, experiment: Experiment, trials: int, batch: int, runner: Runner
 ) -> Iterator[tuple[int, Outcome]]:
     """Every trial of a concrete experiment, in blocks of shape (trials, setups, …), each with its first setup's row."""
     setups = len(experiment.wanted)
@@ -106,7 +102,7 @@ def outcomes(
     capacity = batch * int(np.clip(_CALL_BYTES // batch_bytes, 1, 8))
     setups_in_call = min(setups, capacity)
     trials_in_call = capacity // setups_in_call
-    caller = _Caller(key, experiment, batch, capacity * experiment.trial_bytes, watch or Watch())
+    caller = _Caller(key, experiment, batch, capacity * experiment.trial_bytes, runner)
 
     def call(first: tuple[int, int]) -> tuple[int, Outcome]:
         row, number = first
@@ -118,20 +114,18 @@ def outcomes(
     first_numbers = range(0, trials, trials_in_call)
     workers = min(len(first_rows) * len(first_numbers), int(device_memory() / (4 * batch_bytes)))
     firsts = ((row, number) for row in first_rows for number in first_numbers)
-    return in_parallel(call, firsts, min(workers, cpu_cores()) if workers > 1 else 1)
+    return runner.map(call, firsts, min(workers, cpu_cores()) if workers > 1 else 1)
 
 
 class _Caller:
     """Calls the compiled programs of one concrete experiment, from any thread, and reports the progress."""
 
-    def __init__(self, key: Array, experiment: Experiment, batch: int, call_bytes: int, watch: Watch) -> None:
+    def __init__(self, key: Array, experiment: Experiment, batch: int, call_bytes: int, runner: Runner) -> None:
         self._key = key
         self._experiment = experiment
         self._batch = batch
-        self._watch = watch
-        self._programs: dict[Hashable, Callable[..., PyTree]] = {}
-        self._seconds: dict[Hashable, float] = {}
-        self._compiling = threading.Lock()
+        self._runner = runner
+        self._programs: dict[Hashable, Compiled[PyTree]] = {}
         # A step reads no more than its trial's memory, so this many steps are brief.
         self._stretch = math.ceil(32 * _CALL_BYTES / call_bytes)
 
@@ -145,7 +139,7 @@ class _Caller:
             values, ok = self._in_stretches(index, method, jobs, trials)
         else:
             (values, ok), _ = self._call(index, method, jobs)
-            self._watch.advance(trials)
+            self._runner.advance(trials)
         return Outcome(np.asarray(values, np.float64), np.asarray(ok))
 
     def _in_stretches(self, index: int, method: Stepwise, jobs: Jobs, trials: int) -> Outcome:
@@ -157,32 +151,18 @@ class _Caller:
             taken += stretch
             until = np.full(len(jobs.numbers), taken, np.int32)
             state, seconds = self._call(index, method.advance, jobs, drawn, state, until)
-            self._watch.advance(trials * stretch / steps)
+            self._runner.advance(trials * stretch / steps)
             self._stretch = math.ceil(stretch * _STRETCH_SECONDS / max(seconds, _STRETCH_SECONDS / _STRETCH_GROWTH))
         return self._call(index, method.finish, jobs, drawn, state)[0]
 
     def _call(self, index: int, function: Callable[..., PyTree], jobs: Jobs, *more: PyTree) -> tuple[PyTree, float]:
         """Its result for each job, and the seconds that it ran."""
         arguments = (self._key, *jobs, *more)
-        # Otherwise each thread would compile the program for itself.
-        with self._compiling:
-            if function not in self._programs:
-                self._watch.advance(0)
-                static = self._experiment.static(index, self._batch) | {"method": function}
-                self._programs[function] = _compile(arguments, static)
-        began = time.perf_counter()
-        result = self._programs[function](*arguments)
-        if self._seconds.get(function, math.inf) > _BRIEF_SECONDS:
-            self._watch.wait_for(jax.tree.leaves(result)[0])
-        jax.block_until_ready(result)
-        self._seconds[function] = seconds = time.perf_counter() - began
-        return result, seconds
-
-
-def _compile(arguments: tuple[PyTree, ...], static: dict[str, Any]) -> Callable[..., PyTree]:
-    program: Any = compiled(run_jobs, *arguments, **static)
-    program.lower(*arguments).compile()
-    return program
+        if function not in self._programs:
+            static = self._experiment.static(index, self._batch)
+            static["method"] = function
+            self._programs[function] = compiled(run_jobs, *arguments, **static)
+        return self._runner.call(self._programs[function], *arguments)
 
 
 def run_block(

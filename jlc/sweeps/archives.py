@@ -1,36 +1,28 @@
 """Versioned .npz files that appear whole or not at all."""
 
-import contextlib
 import io
-import os
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jlc.files.writing import replacing
+
 FORMAT_VERSION = 1
-UNFINISHED = ".partial"
 
 
 def write_archive(path: Path, arrays: dict[str, Any]) -> None:
-    """Write under another name, force the bytes to the disk, and only then rename."""
-    unfinished = path.with_name(f"{path.name}.{os.getpid()}{UNFINISHED}")
+    """Save the arrays, with the format's version."""
     try:
-        with unfinished.open("wb") as file:
-            np.savez(file, format_version=FORMAT_VERSION, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
+        with replacing(path) as draft:
+            np.savez(draft, format_version=FORMAT_VERSION, **arrays)
     except OSError as error:
         raise OSError(
             error.errno,
             f"cannot write the checkpoint in {path.parent}: {error.strerror or error}. The chunks saved so far "
             "are intact: make room or move the folder, then run the sweep again to resume",
         ) from error
-    finally:
-        with contextlib.suppress(OSError):
-            unfinished.unlink(missing_ok=True)
 
 
 def read_archive(path: Path) -> dict[str, np.ndarray] | None:

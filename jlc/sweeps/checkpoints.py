@@ -11,24 +11,34 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from jlc.sweeps.archives import UNFINISHED, read_archive, write_archive
+from jlc.files.writing import UNFINISHED
+from jlc.sweeps.archives import read_archive, write_archive
+from jlc.sweeps.findings import Findings
 from jlc.sweeps.grid import Grid
-from jlc.sweeps.identity import Evaluate, difference, identify
+from jlc.sweeps.identity import Evaluate, Origin, difference, identify
 from jlc.sweeps.labels import Variable
 
 _MANIFEST = "manifest.npz"
 _LOCK = "sweep.lock"
 _CHUNK = re.compile(r"chunk-(\d+)-(\d+)\.npz")
+_FINDINGS = ("failures", "ratio", "failed_simulations")
+_DRAFTS = (f"{UNFINISHED}*.npz", "manifest.npz.*.partial", "chunk-*.npz.*.partial")
 
 
 class Checkpoint:
     """Saves and restores ranges of rows of `results`. A range says nothing of the devices that computed it."""
 
-    def __init__(self, folder: Path, variables: list[Variable], results: list[np.ndarray]) -> None:
+    def __init__(
+        self, folder: Path, variables: list[Variable], results: list[np.ndarray], origin: Origin, *, trusted: bool
+    ) -> None:
         self._folder = folder
+        self._origin = origin
+        self._trusted = trusted
         self._variables = variables
         self._results = {f"variable:{v.name}": result for v, result in zip(variables, results, strict=True)}
         self._run = uuid.uuid4().hex
+        self.findings: dict[tuple[int, int], Findings] = {}
+        """Of the restored ranges whose chunks record them."""
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -40,18 +50,24 @@ class Checkpoint:
             # A finished checkpoint can still be read, and this sweep can spoil nothing.
             yield
             return
+        lock = self._folder / _LOCK
         try:
-            held = filelock.FileLock(self._folder / _LOCK, blocking=False).acquire()
+            held = filelock.FileLock(lock, blocking=False).acquire()
         except filelock.Timeout:
+            # Without `flock` the lock is only a file, which outlives a killed process on another host.
             raise ValueError(
-                f"another sweep is using the checkpoint in {self._folder}: wait for it to end, or name another folder"
+                f"another sweep is using the checkpoint in {self._folder}: wait for it to end, or name another "
+                f"folder. If none is running, delete {lock}"
             ) from None
+        except (OSError, NotImplementedError):
+            # Some network file systems refuse all locks. Two sweeps there would repeat work, but spoil no chunk.
+            held = contextlib.nullcontext()
         with held:
             try:
                 yield
             finally:
                 with contextlib.suppress(OSError):
-                    (self._folder / _LOCK).unlink()
+                    lock.unlink()
 
     def restore(self, grid: Grid, evaluate: Evaluate, probes: int) -> list[tuple[int, int]]:
         """Start a checkpoint, or load this sweep's. Returns the finished ranges."""
@@ -73,15 +89,17 @@ class Checkpoint:
             )
         for span in damaged:
             chunks.pop(span).unlink()
-        for name in (_MANIFEST, "chunk-*.npz"):
-            for path in self._folder.glob(f"{name}.*{UNFINISHED}"):
+        for pattern in _DRAFTS:
+            for path in self._folder.glob(pattern):
                 path.unlink()
         return sorted(chunks)
 
-    def save(self, start: int, stop: int) -> None:
+    def save(self, start: int, stop: int, findings: Findings) -> None:
         """Keep the rows from `start` up to `stop`."""
         rows = {key: result[start:stop] for key, result in self._results.items()}
-        write_archive(self._folder / f"chunk-{start}-{stop}.npz", {"run": self._run, "range": [start, stop], **rows})
+        found = {name: getattr(findings, name) for name in _FINDINGS}
+        about = {"run": self._run, "range": [start, stop], **self._origin._asdict(), **found}
+        write_archive(self._folder / f"chunk-{start}-{stop}.npz", about | rows)
 
     def _recognise(self, manifest: Path, grid: Grid, evaluate: Evaluate) -> None:
         saved = (read_archive(manifest) if manifest.exists() else None) or {}
@@ -106,4 +124,15 @@ class Checkpoint:
             if key not in saved or (saved[key].shape, saved[key].dtype) != (result[start:stop].shape, result.dtype):
                 return False
             result[start:stop] = saved[key]
+        if "program" in saved:
+            self._require_same_program(Origin(str(saved["software"]), str(saved["program"])))
+            self.findings[start, stop] = Findings(*(saved[name].tolist() for name in _FINDINGS))
         return True
+
+    def _require_same_program(self, saved: Origin) -> None:
+        if self._origin.is_edit_of(saved) and not self._trusted:
+            raise ValueError(
+                f"the checkpoint in {self._folder} is of a different sweep: the function, or a number that it uses, "
+                "has changed. Name another folder, or delete this one to start again. If the saved points are still "
+                "right, pass trust_checkpoint=True, or --trust-checkpoint on the command line"
+            )

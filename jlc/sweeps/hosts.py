@@ -1,7 +1,9 @@
 """What the processes of `jax.distributed` tell each other. With one process, nothing is sent."""
 
+import contextlib
 import json
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -9,29 +11,53 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 _ERRORS = {"ValueError": ValueError, "OSError": OSError}
+_HEARTBEAT_SECONDS = 60.0
+"""An exchange gives up on a process that is very late, so a busy leader joins an empty one this often."""
 
 
-def agree(message: Any) -> bool:
-    """Whether every process has the same JSON message."""
-    return jax.process_count() == 1 or len(set(_exchange(json.dumps(message).encode()))) == 1
+def gather(message: Any) -> list[Any]:
+    """Every process's JSON message."""
+    if jax.process_count() == 1:
+        return [message]
+    return [json.loads(sent) for sent in _exchange(json.dumps(message).encode())]
 
 
 def on_leader(action: Callable[[], Any]) -> Any:
-    """Run `action` in process 0. All get its JSON answer or its error, so that none is left waiting."""
+    """Run `action` in process 0. All wait for it, however long it takes, and get its JSON answer or its error."""
     if jax.process_count() == 1:
         return action()
-    reply = {}
     if jax.process_index() == 0:
         try:
-            reply = {"answer": action()}
+            with _heartbeat():
+                answer = action()
         except Exception as error:
             kind = next((name for name, base in _ERRORS.items() if isinstance(error, base)), "")
-            _exchange(json.dumps({"error": kind, "message": str(error)}).encode())
+            gather({"error": kind, "message": str(error)})
             raise
-    reply = json.loads(_exchange(json.dumps(reply).encode())[0])
+        return gather({"answer": answer})[0]["answer"]
+    reply = None
+    while reply is None:
+        reply = gather(None)[0]
     if "error" in reply:
         raise _ERRORS.get(reply["error"], RuntimeError)(f"in process 0: {reply['message']}")
     return reply["answer"]
+
+
+@contextlib.contextmanager
+def _heartbeat() -> Iterator[None]:
+    finished = threading.Event()
+
+    def beat() -> None:
+        while not finished.wait(_HEARTBEAT_SECONDS):
+            gather(None)
+
+    thread = threading.Thread(target=beat)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
 
 
 def share(results: list[np.ndarray], owned: list[tuple[int, int]]) -> None:

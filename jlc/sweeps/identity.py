@@ -1,16 +1,37 @@
-"""What makes two sweeps the same computation: axes, precision, and results at some probe points."""
+"""What makes two sweeps the same computation: axes, precision, program, and results at some probe points."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from jlc import __version__
 from jlc.numerics.arrays import precision
+from jlc.runtime.keys import digest
+from jlc.runtime.programs import Program
 from jlc.sweeps.grid import Grid
 from jlc.sweeps.labels import Variable
 
 Evaluate = Callable[[np.ndarray], list[np.ndarray]]
 """From the numbers of points to each variable's values there."""
+
+
+class Origin(NamedTuple):
+    """What computed a chunk."""
+
+    software: str
+    program: str
+    """A digest of the traced function, with every number that it closes over."""
+
+    @staticmethod
+    def of(program: Program) -> "Origin":
+        software = f"jlc {__version__}, jax {jax.__version__} on {jax.default_backend()}"
+        return Origin(software, digest(program.computation.key, program.constants))
+
+    def is_edit_of(self, other: "Origin") -> bool:
+        """Whether the function has changed. Other software traces the same one differently: then only probes tell."""
+        return self.software == other.software and self.program != other.program
 
 
 def identify(grid: Grid, variables: list[Variable], evaluate: Evaluate, probes: int) -> dict[str, Any]:

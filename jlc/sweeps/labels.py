@@ -69,11 +69,15 @@ def label(grid: Grid, variables: list[Variable], results: list[np.ndarray]) -> x
         attrs={"format_version": _DATASET_VERSION, "precision": precision().dtype.name},
     )
     for array in dataset.variables.values():
-        # netCDF 3 has no integer wider than int32.
+        # netCDF 3 has no integer wider than int32. Those that a double would round need netCDF 4.
         wide = array.dtype.kind in "iu" and not np.can_cast(array.dtype, np.int32)
-        if wide and not -(2**31) <= array.values.min(initial=0) <= array.values.max(initial=0) < 2**31:
+        if wide and _within(array.values, 2**53) and not _within(array.values, 2**31):
             array.encoding["dtype"] = "float64"
     return dataset
+
+
+def _within(integers: np.ndarray, limit: int) -> bool:
+    return -limit <= int(integers.min(initial=0)) and int(integers.max(initial=0)) < limit
 
 
 def _flag_attributes(flags: type[enum.IntEnum] | None, values: np.ndarray) -> dict[str, np.ndarray | str]:

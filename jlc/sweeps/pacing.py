@@ -1,11 +1,9 @@
-"""Cut the unfinished points into chunks by the clock, and show how far they have got."""
+"""Cut the unfinished points into chunks by the clock, and a chunk into shares."""
 
-import contextlib
-import sys
+import itertools
+import math
 import time
-from collections.abc import Callable, Iterator
-
-import jax
+from collections.abc import Iterator
 
 from jlc.sweeps.hosts import on_leader
 
@@ -37,15 +35,7 @@ def paced_chunks(missing: list[tuple[int, int]], unit: int, most: int) -> Iterat
             start, length = stop, on_leader(lambda wanted=wanted: max(1, int(wanted) // unit) * unit)
 
 
-@contextlib.contextmanager
-def progress(total: int, finished: int) -> Iterator[Callable[[int], None]]:
-    """A function to call with each count of new points. It draws a bar, on process 0's terminal only."""
-    if jax.process_index() or not (sys.stderr and sys.stderr.isatty()):
-        yield lambda points: None
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as bar:
-        task = bar.add_task("sweep", total=total, completed=finished)
-        yield lambda points: bar.advance(task, points)
+def split(start: int, stop: int, parts: int, unit: int) -> list[tuple[int, int]]:
+    """Nearly equal ranges, cut at multiples of `unit` from the start. Some may be empty."""
+    units = math.ceil((stop - start) / unit)
+    return list(itertools.pairwise(min(stop, start + units * part // parts * unit) for part in range(parts + 1)))

@@ -7,12 +7,14 @@ concrete call says so once in words, with a remedy.
 import enum
 import inspect
 import warnings
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 
 from jlc.numerics.arrays import is_concrete, precision
+from jlc.runtime.notices import RATIO_NAME, STATUS_NAME, Results, with_notices
 
 TRUSTED_RATIO = 0.1
 """Above this `equivalence_ratio` a prediction can be a fifth off, and comes with a warning."""
@@ -44,29 +46,51 @@ class Phase(enum.IntEnum):
     OVERDETERMINED = 2
 
 
-def warn_of(status: ArrayLike, equivalence_ratio: ArrayLike | None = None) -> None:
-    """Tell the caller of a public function, in one warning, which results are NaN or doubtful and what to do."""
+def warn_of(status: ArrayLike, equivalence_ratio: ArrayLike | None = None, results: Results = None) -> Results:
+    """Tell the caller of a public function, in one warning, which results are NaN or doubtful and what to do.
+
+    A traced call cannot, so it leaves notices for a sweep. Return `results` through here, which ties them together.
+    """
     if not is_concrete(status, equivalence_ratio):
         # Under `grad` without `jit` the values are known.
         status, equivalence_ratio = jax.lax.stop_gradient((status, equivalence_ratio))
-        if not is_concrete(status, equivalence_ratio):
-            return
-    sentences = _failures(np.asarray(status))
-    if equivalence_ratio is not None:
-        sentences += _doubts(np.asarray(equivalence_ratio))
+    ratio = 0.0 if equivalence_ratio is None else equivalence_ratio
+    if not is_concrete(status, ratio):
+        return with_notices(results, {STATUS_NAME: status, RATIO_NAME: ratio})
+    status = np.asarray(status)
+    counts = np.bincount(status.ravel()).tolist() if status.any() else []
+    ratios = np.asarray(ratio)
+    warn_of_counts(counts, status.size, float(ratios.max(initial=0, where=doubtful(ratios))))
+    return results
+
+
+def warn_of_counts(counts: Sequence[int], total: int, ratio: float, failed_simulations: int = 0) -> None:
+    """That warning, from how many of `total` results have each status, and their highest `doubtful` ratio or 0.
+
+    A simulation has no status, so the results that failed trials have spoilt are counted apart.
+    """
+
+    def are_nan(count: int) -> str:
+        return "the result is NaN" if total == 1 else f"{count:,} of {total:,} results are NaN"
+
+    sentences = []
+    for cause, count in zip(Status, counts, strict=False):
+        if count and cause != Status.OK:
+            sentences.append(f"{are_nan(count)} ({cause.name}): {_explanation(cause)}")
+    if failed_simulations:
+        sentences.append(
+            f"{are_nan(failed_simulations)}: simulated trials failed, from a number out of range, too high a learning "
+            "rate, or too small a ridge for the precision. Given that point's concrete numbers, simulate says which"
+        )
+    if ratio:
+        sentences.append(_doubt(ratio))
     if sentences:
         warnings.warn(". ".join(sentences), RuntimeWarning, stacklevel=_callers_level())
 
 
-def _failures(status: np.ndarray) -> list[str]:
-    if not status.any():
-        return []
-    sentences = []
-    for code, count in zip(*np.unique(status[status != Status.OK], return_counts=True), strict=True):
-        cause = Status(int(code))
-        results = "the result is" if status.size == 1 else f"{count:,} of {status.size:,} results are"
-        sentences.append(f"{results} NaN ({cause.name}): {_explanation(cause)}")
-    return sentences
+def doubtful(ratio: np.ndarray | jax.Array) -> np.ndarray | jax.Array:
+    """Where an `equivalence_ratio` gives a value with a warning."""
+    return (ratio > TRUSTED_RATIO) & (ratio <= GREATEST_RATIO)
 
 
 def _explanation(cause: Status) -> str:
@@ -95,15 +119,12 @@ def _beyond_precision() -> str:
     )
 
 
-def _doubts(ratio: np.ndarray) -> list[str]:
-    doubtful = ratio[(ratio > TRUSTED_RATIO) & (ratio <= GREATEST_RATIO)]
-    if not doubtful.size:
-        return []
-    return [
-        f"equivalence_ratio reaches {doubtful.max():.3g}, above {TRUSTED_RATIO}: the inputs of a nonlinear layer span "
+def _doubt(ratio: float) -> str:
+    return (
+        f"equivalence_ratio reaches {ratio:.3g}, above {TRUSTED_RATIO}: the inputs of a nonlinear layer span "
         "too few directions for so many samples and units, so the prediction can be off by 20% or more. Check it "
         "with simulate, or with measure on real rows"
-    ]
+    )
 
 
 def _callers_level() -> int:

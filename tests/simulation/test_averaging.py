@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from jlc.runtime.chunks import Runner
 from jlc.simulation import averaging
 from jlc.simulation.jobs import Experiment, Outcome, Stepwise, outcomes
-from jlc.simulation.watching import Watch
 
 KEY, SHIFTS, TRIALS = jax.random.key(0), np.arange(5.0), 23
 RETRIED = []
@@ -56,15 +56,19 @@ COUNTING = Stepwise(
 def test_progress_is_reported_within_a_long_trial_and_adds_up():
     steps, reports = np.array([10**6, 7], np.int32), []
 
-    class Recording(Watch):
+    class Recording(Runner):
         def advance(self, trials):
             reports.append(trials)
 
     experiment = Experiment((COUNTING,), steps, np.ones((2, 1), bool), None, 1 << 20)
-    ((_, block),) = outcomes(KEY, experiment, 3, 2, Recording())
+    ((_, block),) = outcomes(KEY, experiment, 3, 2, Recording("test", 15))
     assert_array_equal(block.values[..., 0, 0], [steps] * 3)
     assert sum(reports) == pytest.approx(6) and np.count_nonzero(reports) > 1
 
     reports.clear()
-    list(outcomes(KEY, Experiment((partly, mostly), SHIFTS, np.ones((5, 1), bool), None, 1 << 23), 3, 2, Recording()))
+    list(
+        outcomes(
+            KEY, Experiment((partly, mostly), SHIFTS, np.ones((5, 1), bool), None, 1 << 23), 3, 2, Recording("test", 15)
+        )
+    )
     assert sum(reports) == 15

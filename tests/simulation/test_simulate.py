@@ -8,13 +8,11 @@ import jax
 import mpmath as mp
 import numpy as np
 import pytest
-import threadpoolctl
 from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
 from sklearn.linear_model import Ridge
 
 import jlc
 from jlc.runtime.compiling import run
-from jlc.runtime.hardware import in_parallel
 from jlc.simulation import averaging
 from jlc.simulation.cholesky_fits import fit_by_cholesky
 from jlc.simulation.drawing import draw
@@ -165,14 +163,6 @@ def test_gap_to_the_theory_falls_as_one_over_p():
     problem = jlc.Task(2 * p, teacher=1, noise_variance=1), jlc.RandomFeatures([2 * p]), p
     gap = jlc.simulate(KEY, *problem, trials=12_000).excess_error - jlc.predict(*problem).excess_error
     assert np.polyfit(np.log(p), np.log(gap), 1)[0] == pytest.approx(-1, abs=0.25)
-
-
-def test_blas_gets_its_threads_back():
-    with threadpoolctl.threadpool_limits(2, user_api="blas"):
-        before = threadpoolctl.threadpool_info()
-        during = list(in_parallel(lambda _: threadpoolctl.threadpool_info(), range(3), workers=2))
-        assert {pool["num_threads"] for pool in during[-1] if pool["user_api"] == "blas"} == {1}
-        assert threadpoolctl.threadpool_info() == before
 
 
 @pytest.mark.slow

@@ -13,10 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jlc
+from jlc.runtime.chunks import Runner
+from jlc.runtime.compiling import MOST_PROGRAMS
 from jlc.runtime.programs import trace
 from jlc.sweeps import sizing
+from jlc.sweeps.evaluator import Evaluator
 from jlc.sweeps.grid import Grid
-from jlc.sweeps.kernel import MOST_KERNELS, Kernel
 
 SAMPLES = np.linspace(5, 60, 37)
 
@@ -25,24 +27,43 @@ def linear(n_samples, noise):
     return jlc.predict(jlc.Task(dim=100, noise_variance=noise), jlc.Linear(), n_samples)
 
 
+class Rows:
+    """Stands for a result, and keeps the rows that it is given."""
+
+    def __init__(self):
+        self.rows = {}
+
+    def __setitem__(self, where, values):
+        self.rows.update(zip(range(where.start, where.stop), values, strict=True))
+
+
+def coordinates(grid):
+    return Evaluator(trace(lambda point: point, grid.point()), grid, Runner("test", 1))
+
+
+def between(grid, start, stop):
+    results = [Rows() for _ in grid.axes]
+    coordinates(grid).fill(results, start, stop)
+    assert sorted(results[0].rows) == list(range(start, stop))
+    return [[result.rows[row] for row in range(start, stop)] for result in results]
+
+
 @settings(deadline=None, max_examples=25)
 @given(st.lists(st.integers(2, 3), min_size=5, max_size=5), st.data())
 def test_any_points_of_a_grid_are_in_row_major_order(shape, data):
     axes = {f"a{i}": np.arange(n) + 10.0 * i for i, n in enumerate(shape)}
     grid, meshes = Grid(axes), np.reshape(np.meshgrid(*axes.values(), indexing="ij"), (5, -1))
-    kernel = Kernel(trace(lambda point: point, grid.point()), grid)
     start = data.draw(st.integers(0, grid.size - 1))
-    stop = data.draw(st.integers(start + 1, min(grid.size, start + kernel.capacity)))
-    np.testing.assert_array_equal(kernel.between(start, stop), meshes[:, start:stop])
+    stop = data.draw(st.integers(start + 1, grid.size))
+    np.testing.assert_array_equal(between(grid, start, stop), meshes[:, start:stop])
     scattered = np.array(data.draw(st.lists(st.integers(0, grid.size - 1), min_size=1)))
-    np.testing.assert_array_equal(kernel.at(scattered), meshes[:, scattered])
+    np.testing.assert_array_equal(coordinates(grid).at(scattered)[0], meshes[:, scattered])
 
 
 def test_points_beyond_32_bits_are_found_in_float32(float32):
     grid = Grid(dict.fromkeys("abc", range(10_000)))
-    kernel = Kernel(trace(lambda point: point, grid.point()), grid)
     expected = [[4321, 4321, 4322], [9999, 9999, 0], [9998, 9999, 0]]
-    np.testing.assert_array_equal(kernel.between(4321_9999_9998, 4322_0000_0001), expected)
+    np.testing.assert_array_equal(between(grid, 4321_9999_9998, 4322_0000_0001), expected)
 
 
 def test_with_an_accelerators_sizes_little_but_the_result_is_moved(float32, monkeypatch):
@@ -94,7 +115,7 @@ def test_compiled_code_is_bounded():
         gc.collect()
         return len(jax.devices()[0].client.live_executables())
 
-    full = executables_after(range(MOST_KERNELS))
+    full = executables_after(range(MOST_PROGRAMS))
     assert executables_after(range(100, 105)) <= full
 
 
@@ -121,7 +142,8 @@ def test_a_prediction_and_its_gradient_match_the_closed_form(compilations):
 
 
 def test_float32_and_a_bad_point(float32):
-    result = jlc.sweep(linear, {"n_samples": [50, -1, 100], "noise": [0.25]})
+    with pytest.warns(RuntimeWarning, match="1 of 3 results are NaN"):
+        result = jlc.sweep(linear, {"n_samples": [50, -1, 100], "noise": [0.25]})
     assert result.excess_error.dtype == result.precision == "float32"
     np.testing.assert_allclose(result.excess_error[:, 0], [0.75, np.nan, np.inf], rtol=1e-5)
     assert (result.status[:, 0] != 0).values.tolist() == [False, True, False]
@@ -220,6 +242,12 @@ def test_names_dimensions_and_netcdf(tmp_path):
     assert loaded.b_1[1, 0] == 2**40 + 1
 
 
+def test_an_integer_that_a_double_would_round_is_not_saved_as_one(tmp_path):
+    result = jlc.sweep(lambda x: 2**60 + x, {"x": [1]})
+    with pytest.raises(ValueError, match="could not safely cast"):
+        result.to_netcdf(tmp_path / "result.nc", engine="scipy")
+
+
 def test_progress_shows_on_a_terminal_only(monkeypatch):
     for terminal in (False, True):
         stream = io.StringIO()
@@ -255,6 +283,21 @@ def test_bad_input_is_named(fn, axes, error, message):
 def test_values_that_32_bits_cannot_hold_are_refused(float32, value):
     with pytest.raises(ValueError, match="axis 'x' must hold numbers within"):
         jlc.sweep(lambda x: x, {"x": [value]})
+
+
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto])
+def test_the_callers_mesh_changes_nothing(kind):
+    mesh = jax.make_mesh((jax.device_count(),), ("mine",), axis_types=(kind,))
+    with jax.set_mesh(mesh):
+        weights = jnp.arange(4.0)
+        task = jlc.Task(jnp.asarray(100.0))
+
+        def fn(n_samples):
+            return jlc.predict(task, jlc.Linear(), n_samples).excess_error * weights
+
+        result = jlc.sweep(fn, {"n_samples": SAMPLES})
+        assert jax.sharding.get_abstract_mesh().axis_names == ("mine",)
+    np.testing.assert_allclose(result.value, np.outer(1 - SAMPLES / 100, np.arange(4)), rtol=1e-12)
 
 
 def test_a_sweep_cannot_be_traced():

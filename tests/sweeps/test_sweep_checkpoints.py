@@ -1,8 +1,11 @@
 import errno
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import filelock
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,11 +52,13 @@ def folder(tmp_path):
 def test_version_1_resumes_and_only_the_gaps_are_computed(folder):
     before = contents(folder)
     (folder / "chunk-4-7.npz.123.partial").write_bytes(b"cut short")
+    (folder / ".jlc-0123.npz").write_bytes(b"cut short")
     (folder / "notes.partial").write_text("the user's")
     assert_complete(jlc.sweep(product, AXES, checkpoint=folder))
     assert saved_points(folder) == list(range(12))
     assert before.items() <= contents(folder).items()
     assert [path.name for path in folder.glob("*.partial")] == ["notes.partial"]
+    assert not list(folder.glob(".*"))
 
 
 @pytest.mark.slow
@@ -84,7 +89,12 @@ def test_other_code_with_other_rounding_is_the_same_sweep(folder):
 
 def test_poles_nans_and_rounded_zeros_are_recognised(tmp_path):
     for rounding in (1e-33, -3e-33):
-        result = jlc.sweep(lambda x, r=rounding: (1 / x, jnp.log(x), r * x), {"x": [-1, 0, 1.0]}, checkpoint=tmp_path)
+        result = jlc.sweep(
+            lambda x, r=rounding: (1 / x, jnp.log(x), r * x),
+            {"x": [-1, 0, 1.0]},
+            checkpoint=tmp_path,
+            trust_checkpoint=True,
+        )
     np.testing.assert_array_equal(result.value_2, [-1e-33, 0, 1e-33])
 
 
@@ -103,6 +113,84 @@ def test_a_different_sweep_is_refused_and_nothing_changes(folder, fn, axes, mess
     with pytest.raises(ValueError, match=f"different sweep.*{message}"):
         jlc.sweep(fn, axes, checkpoint=folder)
     assert contents(folder) == contents(VERSION_1)
+
+
+MANY = {"x": np.arange(100_000.0)}
+
+
+def spike(where):
+    return lambda x: x + (x == where)
+
+
+def looked_up(where):
+    table = np.zeros(100_000)
+    table[int(where)] = 1
+    return lambda x: x + jnp.asarray(table)[x.astype(int)]
+
+
+@pytest.mark.parametrize("edited", [spike, looked_up, lambda where: jax.jit(looked_up(where))])
+def test_an_edit_that_touches_no_probe_is_refused_unless_trusted(tmp_path, edited):
+    first = jlc.sweep(edited(12_345.0), MANY, checkpoint=tmp_path)
+    assert not {12_345, 54_321} & set(read_archive(tmp_path / "manifest.npz")["probes"])
+    assert jlc.sweep(edited(12_345.0), MANY, checkpoint=tmp_path).identical(first)
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=r"has changed.*trust_checkpoint=True"):
+        jlc.sweep(edited(54_321.0), MANY, checkpoint=tmp_path)
+    assert contents(tmp_path) == before
+    assert jlc.sweep(edited(54_321.0), MANY, checkpoint=tmp_path, trust_checkpoint=True).identical(first)
+    with pytest.raises(ValueError, match="but now it is"):
+        jlc.sweep(edited(0.0), MANY, checkpoint=tmp_path, trust_checkpoint=True)
+
+
+def test_after_an_upgrade_the_probes_decide_and_later_edits_are_noticed(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "__version__", "0.0.1")
+        jlc.sweep(spike(12_345.0), MANY, checkpoint=tmp_path)
+    next(tmp_path.glob("chunk-0-*")).unlink()
+    result = jlc.sweep(lambda x: (x == 12_345) + x, MANY, checkpoint=tmp_path)
+    np.testing.assert_array_equal(result.value, MANY["x"] + (MANY["x"] == 12_345))
+    with pytest.raises(ValueError, match="has changed"):
+        jlc.sweep(spike(54_321.0), MANY, checkpoint=tmp_path)
+
+
+IN_A_NEW_PROCESS = """
+import sys, jax, numpy as np, jlc
+jax.config.update("jax_enable_x64", True)
+task = jlc.Task.from_kernel(np.arange(1.0, 300) ** -1.5, np.arange(1.0, 300) ** -2.0, 0.1)
+
+def slope(width):
+    return jax.grad(lambda width: jlc.predict(task, jlc.RandomFeatures([width], 1e-3), 50).test_error)(width)
+
+jlc.sweep(slope, {"width": [20.0, 90.0]}, checkpoint=sys.argv[1])
+"""
+
+
+@pytest.mark.slow
+def test_a_program_is_recognised_in_a_new_process_with_other_devices(tmp_path):
+    for number in "1", "2":
+        environment = os.environ | {"PYTHONHASHSEED": number, "JAX_NUM_CPU_DEVICES": number}
+        subprocess.run([sys.executable, "-c", IN_A_NEW_PROCESS, tmp_path], env=environment, check=True)
+        assert saved_points(tmp_path) == [0, 1]
+
+
+def test_a_lock_left_by_another_host_is_named(folder, monkeypatch):
+    monkeypatch.setattr(filelock, "FileLock", filelock.SoftFileLock)
+    (folder / "sweep.lock").write_text("12345\nanother-host\n")
+    with pytest.raises(ValueError, match=r"If none is running, delete .*sweep\.lock$") as raised:
+        jlc.sweep(product, AXES, checkpoint=folder)
+    Path(str(raised.value).split("delete ")[-1]).unlink()
+    assert_complete(jlc.sweep(product, AXES, checkpoint=folder))
+
+
+@pytest.mark.filterwarnings("ignore:flock not supported")
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_resumes(folder, monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    assert_complete(jlc.sweep(product, AXES, checkpoint=folder))
+    assert saved_points(folder) == list(range(12)) and not (folder / "sweep.lock").exists()
 
 
 def test_another_precision_is_refused(folder):

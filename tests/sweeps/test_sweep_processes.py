@@ -5,7 +5,10 @@ import socket
 import subprocess
 import sys
 import time
+import warnings
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -34,6 +37,10 @@ def four_devices(folder):
     assert jax.local_device_count() == 4
     jlc.sweep(linear, AXES).to_netcdf(f"{folder}/result.nc", engine="scipy")
     assert jlc.sweep(lambda x: x, {"x": range(3)}).value.values.tolist() == [0, 1, 2]
+    for kind in jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto:
+        with jax.set_mesh(jax.make_mesh((4,), ("mine",), axis_types=(kind,))):
+            weights = jax.device_put(np.arange(8.0), jax.P("mine"))
+            assert jlc.sweep(lambda x, w=weights: (x * w).sum(), {"x": [1, 2.0]}).value.values.tolist() == [28, 56]
 
 
 def one_of_two_hosts(folder, port, index):
@@ -52,19 +59,36 @@ def one_of_two_hosts(folder, port, index):
     assert jlc.sweep(lambda x: x, {"x": [7]}).value == 7
     with pytest.raises(ValueError, match="different sweep"):
         jlc.sweep(lambda x: x, {"x": [7]}, checkpoint=checkpoint)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        jlc.sweep(linear, {"n_samples": [50.0, 50, -1, -1], "noise": [0.0]})
+    assert [str(warning.message)[:6] for warning in caught] == (["2 of 4"] if index == "0" else [])
+    with pytest.raises(ValueError, match="overflows"):
+        jlc.sweep(lambda x: x * x, {"x": [1, 1, 1, 2**40]})
+    with mock.patch("jlc.sweeps.sweep.host_memory", return_value=1e6), pytest.raises(ValueError, match="of memory"):
+        jlc.sweep(lambda x: x, {"x": np.arange(100_000.0)})
     with pytest.raises(ValueError, match="same axes"):
         jlc.sweep(lambda x: x, {"x": [int(index)]})
 
 
 def one_of_two_slurm_tasks(folder, port, index):
     from jlc.cli.app import main
+    from jlc.sweeps import hosts, netcdf
 
+    def save_slowly(data, path, save=netcdf.save_netcdf):
+        time.sleep(6)
+        save(data, path)
+
+    # The file takes longer to write than JAX lets the others wait at their exit.
+    netcdf.save_netcdf = save_slowly
+    jax.distributed.initialize = partial(jax.distributed.initialize, shutdown_timeout_seconds=3)
+    hosts._HEARTBEAT_SECONDS = 0.5
     job = {"JOB_ID": "1", "STEP_NODELIST": "127.0.0.1", "NTASKS": "2", "PROCID": index, "LOCALID": index}
     os.environ.update({f"SLURM_{name}": value for name, value in job.items()})
     os.environ.update(dict.fromkeys(["JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS"], f"127.0.0.1:{port}"))
     axes = ["samples=5:60:12", "noise-variance=0:1:5"]
     assert main(["phase", *axes, "--distributed", "--output", f"{folder}/result-{index}.nc"]) == 0
-    assert jax.process_count() == 2
+    assert jax.process_count() == 2 and Path(folder, "result-0.nc").exists()
 
 
 def stall_in_mid_run(folder):
