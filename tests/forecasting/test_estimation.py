@@ -172,6 +172,15 @@ def test_broadcasts_over_widths_ridges_and_sizes():
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_forecast_that_is_nan_says_why(float32):
+    X = np.random.default_rng(0).normal(size=(60, 4))
+    model = jlc.RandomFeatures([jlc.Layer(10, jlc.Isotropic(np.array([1, 1e60])))], ridge=1)
+    with pytest.warns(RuntimeWarning, match=r"1 of 2 results are NaN"):
+        errors = jlc.forecast(jax.random.key(0), X, X[:, 0], model, 100).test_error
+    assert np.isnan(errors).tolist() == [False, True]
+
+
 def test_float32(float32):
     X, y, task = gaussian(0, 3000, 30)
     result = jlc.forecast(KEY, X, y, jlc.Linear(1), 300)
