@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, SupportsFloat
 
 import typer
 
@@ -13,17 +13,18 @@ from jlc.cli.training import NAMES as TRAINING
 from jlc.files.writing import check_destination, save_columns
 
 _FAILURE = "the result is NaN"
-_LIMITS = {
-    "width": ("as narrow as allowed", "as wide as allowed"),
-    "depth": ("as shallow as allowed", "as deep as allowed"),
-    "samples": ("as few as allowed", "as many as allowed"),
-    "ridge": ("as small as allowed", "as large as allowed"),
-    "prior_variance": ("as small as allowed", "as large as allowed"),
-    "time": ("as short as allowed", "as long as allowed"),
-    "steps": ("as few as allowed", "as many as allowed"),
-    "learning_rate": ("as small as allowed", "as large as is allowed and stable"),
-    "batch_size": ("as small as allowed", "as large as allowed"),
+_NAMES = ("width", "depth", "samples", "ridge", "prior_variance", *TRAINING)
+_ADJECTIVES = {
+    "width": ("narrow", "wide"),
+    "depth": ("shallow", "deep"),
+    "samples": ("few", "many"),
+    "steps": ("few", "many"),
+    "time": ("short", "long"),
 }
+"""Anything else is small or large."""
+
+Range = tuple[float, ...]
+Box = dict[str, Range | list[Range | None]]
 
 
 @with_problem
@@ -32,8 +33,8 @@ def optimize(
     over: Annotated[
         list[str],
         typer.Option(
-            help="What to vary: width, width2 (one layer's), depth, ridge, prior-variance, samples, time, "
-            "steps, learning-rate or batch-size. Repeatable.",
+            help=f"What to vary: {', '.join(_NAMES).replace('_', '-')}, or one layer's width, such as width2. "
+            "Repeatable.",
             metavar="NAME=LOW:HIGH",
         ),
     ],
@@ -75,11 +76,7 @@ def optimize(
 
     start = _numbers(model, samples) | {metric: float(getattr(before, metric))}
     found = _numbers(best.model, best.n_samples) | {metric: float(best.value)}
-    notes = dict.fromkeys(start, "")
-    for name, sides in best.at_bound.items():
-        name = name.removeprefix("n_")
-        for layer, side in enumerate(sides.ravel().tolist(), 1):
-            notes[f"{name}{layer}" if sides.ndim else name] = _LIMITS[name][side > 0] if side else ""
+    notes = dict.fromkeys(start, "") | _notes(best)
 
     rows = [[name.replace("_", " "), start[name], found[name], notes[name]] for name in start]
     print_table(["", "start", "best", ""], rows)
@@ -87,30 +84,44 @@ def optimize(
         print(f"The starting model has no prediction ({jlc.Status(int(before.status)).name}).")
     elif found[metric] > start[metric] * (1 + 1e-9):
         reason = "it lies outside the ranges or the budget"
-        if "learning_rate" in box:
-            reason += ", or at a rate where real runs can diverge"
+        if "learning_rate" in start:
+            reason += ", or where real runs can diverge"
         print(f"The starting model's {show(start[metric])} is lower, but {reason}.")
     if output:
         columns = {"start": start.values(), "best": found.values(), "note": notes.values()}
         save_columns(output, {"name": list(start)} | {heading: list(cells) for heading, cells in columns.items()})
 
 
-def _read_box(problem: Problem, over: list[str]) -> dict[str, Any]:
-    ranges = {}
+def _read_box(problem: Problem, over: list[str]) -> Box:
+    ranges: dict[str, Range] = {}
     for text in over:
-        name, bounds = problem.assignment(text, tuple(_LIMITS))
+        name, bounds = problem.assignment(text, _NAMES)
         if bounds.count(":") != 1:
             raise ValueError(f"--over must be NAME=LOW:HIGH, such as width=10:1000, got {text!r}")
         if name in ranges:
             raise ValueError(f"--over gives {name} twice")
         ranges[name] = tuple(number(f"--over {name}", bound) for bound in bounds.split(":"))
     each = [ranges.pop(f"width{index + 1}", ranges.get("width")) for index in range(len(problem.widths))]
+    box: Box = {"n_samples" if name == "samples" else name: bounds for name, bounds in ranges.items()}
     if any(each):
-        ranges["width"] = each
-    return {"n_samples" if name == "samples" else name: bounds for name, bounds in ranges.items()}
+        box["width"] = each
+    return box
 
 
-def _numbers(model: "jlc.Model", samples: Any) -> dict[str, float]:
+def _notes(best: "jlc.Optimum") -> dict[str, str]:
+    """For each row that ended on a bound."""
+    notes = {}
+    for name, sides in best.at_bound.items():
+        name = name.removeprefix("n_")
+        low, high = _ADJECTIVES.get(name, ("small", "large"))
+        limit = "is allowed and stable" if name == "learning_rate" else "allowed"
+        wording = {-1: f"as {low} as allowed", 0: "", 1: f"as {high} as {limit}"}
+        for layer, side in enumerate(sides.ravel().tolist(), 1):
+            notes[f"{name}{layer}" if sides.ndim else name] = wording[side]
+    return notes
+
+
+def _numbers(model: "jlc.Model", samples: SupportsFloat) -> dict[str, float]:
     values = {}
     for index, layer in enumerate(model.layers, 1):
         values |= {f"width{index}": layer.width, f"depth{index}": layer.depth}

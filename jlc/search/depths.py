@@ -8,7 +8,7 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, is_concrete, namespace, precision
+from jlc.numerics.arrays import Floats, is_concrete, namespace, precision
 from jlc.problem.models import Layer, Model
 from jlc.problem.spectra import Isotropic
 from jlc.search.variables import Variable
@@ -27,7 +27,7 @@ class DepthGrid(NamedTuple):
 
     @staticmethod
     def of(
-        model: Model, variables: tuple[Variable, ...], low: Numbers, high: Numbers, integer: bool
+        model: Model, variables: tuple[Variable, ...], low: Floats, high: Floats, integer: bool
     ) -> "DepthGrid | None":
         """`None` if no such depth varies."""
         listed = np.array([name == "depth" and _shapes_units(model.layers[layer:]) for name, layer in variables])
@@ -40,16 +40,18 @@ class DepthGrid(NamedTuple):
             )
         if not is_concrete(low, high):
             raise TypeError("the bounds in over cannot be traced where they include the depth of a nonlinear layer")
-        first, last = low.reshape(-1, listed.size).min(0), high.reshape(-1, listed.size).max(0)
-        ranges = [range(int(a), int(b) + 1) if own else [0] for a, b, own in zip(first, last, listed, strict=True)]
-        if (count := math.prod(map(len, ranges))) > MOST_COMBINATIONS:
+        first = np.where(listed, low.reshape(-1, listed.size).min(0), 0)
+        last = np.where(listed, high.reshape(-1, listed.size).max(0), 0)
+        ranges = [range(int(start), int(stop) + 1) for start, stop in zip(first, last, strict=True)]
+        count = math.prod(map(len, ranges))
+        if count > MOST_COMBINATIONS:
             raise ValueError(
                 f"the depths of nonlinear layers can take at most {MOST_COMBINATIONS} combinations, got {count}: "
                 "narrow their ranges"
             )
         return DepthGrid(variables, listed, np.array(sorted(itertools.product(*ranges), key=sum), float))
 
-    def spread(self, model: Model, low: np.ndarray, high: np.ndarray, ndim: int) -> tuple[Model, Numbers, Numbers]:
+    def expand(self, model: Model, low: Floats, high: Floats, ndim: int) -> tuple[Model, Floats, Floats]:
         """The model and the bounds, with the combinations along an axis in front of `ndim` others."""
         values = np.clip(self.values.reshape(-1, *[1] * ndim, self.listed.size), low, high)
         return self.deepened(model, values), np.where(self.listed, values, low), np.where(self.listed, values, high)
@@ -59,12 +61,11 @@ class DepthGrid(NamedTuple):
         layers = list(model.layers)
         for column in np.flatnonzero(self.listed):
             index = self.variables[column].layer or 0
-            layers[index] = Layer(
-                layers[index].width, layers[index].spectrum, values[..., column], layers[index].activation
-            )
+            layer = layers[index]
+            layers[index] = Layer(layer.width, layer.spectrum, values[..., column], layer.activation)
         return eqx.tree_at(lambda model: model.layers, model, tuple(layers))
 
-    def at_bound(self, values: Array, flags: Array, low: np.ndarray, high: np.ndarray) -> Array:
+    def at_bound(self, values: Array, flags: Array, low: Floats, high: Floats) -> Array:
         """The flags, with those of the listed depths set against the caller's own bounds."""
         xp = namespace(values, flags)
         return xp.where(self.listed, xp.where(values <= low, -1, values >= high), flags).astype(np.int32)
@@ -76,11 +77,14 @@ class DepthGrid(NamedTuple):
         metrics = xp.where(xp.isnan(metrics), np.inf, metrics)
         least = metrics.min(0)
         index = (metrics <= least + 256 * precision().eps * xp.abs(least)).argmax(0)
-        return xp.take_along_axis(field, index.reshape(1, *index.shape, *[1] * (field.ndim - metrics.ndim)), 0)[0, ...]
+        index = index.reshape(1, *index.shape, *[1] * (field.ndim - metrics.ndim))
+        return xp.take_along_axis(field, index, 0)[0, ...]
 
 
 def _shapes_units(layers: tuple[Layer, ...]) -> bool:
     """Whether the first layer is nonlinear, or may change the variance that reaches one that is."""
-    own, spectrum = layers[0], layers[0].spectrum
+    if layers[0].activation is not None:
+        return True
+    spectrum = layers[0].spectrum
     neutral = isinstance(spectrum, Isotropic) and is_concrete(spectrum) and bool(np.all(spectrum.scale == 1))
-    return own.activation is not None or (not neutral and any(layer.activation is not None for layer in layers))
+    return not neutral and any(layer.activation is not None for layer in layers)

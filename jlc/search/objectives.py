@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Numbers, is_concrete, on_host, precision
+from jlc.numerics.arrays import Floats, is_concrete, on_host, precision
 from jlc.numerics.records import broadcast, core_ndims, pytree, static
 from jlc.problem.checks import POSITIVE, numbers
 from jlc.problem.models import Model
@@ -26,15 +26,15 @@ _SPECTRAL = {jax.tree_util.GetAttrKey(name) for name in ("spectrum", "teacher", 
 
 
 @pytree
-class Problem:
+class Arguments:
     """The caller's own arguments."""
 
     task: Task
     model: Model
-    n_samples: Numbers = broadcast()
+    n_samples: Array = broadcast()
 
 
-class Objective:
+class Quantity:
     """A number at each point of a search."""
 
     def evaluate(self, system: System, values: Array) -> tuple[Array, Array]:
@@ -45,19 +45,20 @@ class Objective:
         """A term that is the same everywhere. In a sum with it, a small remainder would lose its digits."""
         return 0.0
 
-    def score(self, value: Array) -> Array:
-        """The logarithm, finite at 0 and at a pole, and continued to negative values in their order."""
-        limits = precision()
-        size = jnp.log(jnp.clip(jnp.abs(value), limits.tiny**0.9, limits.max**0.9))
-        return jnp.where(value < 0, 1.8 * math.log(limits.tiny) - size, size)
-
     def has_plateaus(self, system: System) -> bool:
         """Whether, past the threshold and without a ridge, only the least capacity counts."""
         return False
 
 
+def signed_log(value: Array) -> Array:
+    """The logarithm, finite at 0 and at a pole, and continued to negative values in their order."""
+    limits = precision()
+    size = jnp.log(jnp.clip(jnp.abs(value), limits.tiny**0.9, limits.max**0.9))
+    return jnp.where(value < 0, 1.8 * math.log(limits.tiny) - size, size)
+
+
 @pytree
-class Error(Objective):
+class NamedError(Quantity):
     """A field of `Prediction`."""
 
     name: str = static()
@@ -73,7 +74,7 @@ class Error(Objective):
 
 
 @pytree
-class Count(Objective):
+class NamedCost(Quantity):
     """One of the costs that have a name."""
 
     name: str = static()
@@ -83,18 +84,18 @@ class Count(Objective):
 
 
 @pytree
-class Function(Objective):
-    """A caller's function of a `Problem`. Two with the same body share compiled code."""
+class UserFunction(Quantity):
+    """A caller's function of the `Arguments`. Two with the same body share compiled code."""
 
     program: Program
-    arguments: list[Numbers] = broadcast()
+    arguments: list[Floats] = broadcast()
     places: tuple[int, ...] = static()
     """Which argument each variable is."""
 
     @staticmethod
     def of(
-        name: str, function: Callable[[Problem], Any], problem: Problem, variables: tuple[Variable, ...]
-    ) -> "Function":
+        name: str, function: Callable[[Arguments], ArrayLike], problem: Arguments, variables: tuple[Variable, ...]
+    ) -> "UserFunction":
         """Spectra stay concrete where they can, so that they are tabulated. Other numbers are arguments."""
         paths, structure = jax.tree.flatten_with_path(on_host(problem))
         leaves = [leaf for _, leaf in paths]
@@ -112,26 +113,27 @@ class Function(Objective):
             return result.reshape(()).astype(float)
 
         program = trace(at_point, [jax.ShapeDtypeStruct((), jnp.result_type(float))] * len(free))
+        # The same tree, with each leaf's index in its place.
         indices = structure.unflatten(range(len(leaves)))
-        places = [indices.n_samples if v.name == "n_samples" else v.in_model(indices.model) for v in variables]
-        return Function(program, [leaves[index] for index in free], tuple(map(free.index, places)))
+        places = [int(indices.n_samples if v.name == "n_samples" else v.in_model(indices.model)) for v in variables]
+        return UserFunction(program, [leaves[index] for index in free], tuple(map(free.index, places)))
 
     def evaluate(self, system: System, values: Array) -> tuple[Array, Array]:
         given = dict(zip(self.places, values, strict=True))
-        result = self.program([jnp.asarray(given.get(i, own), float) for i, own in enumerate(self.arguments)])
+        result = self.program([jnp.asarray(given.get(i, number), float) for i, number in enumerate(self.arguments)])
         return result, jnp.where(jnp.isnan(result), Status.NOT_CONVERGED, Status.OK).astype(jnp.int32)
 
 
-def read_metric(metric: Metric, problem: Problem, variables: tuple[Variable, ...]) -> Objective:
+def read_metric(metric: Metric, problem: Arguments, variables: tuple[Variable, ...]) -> Quantity:
     """What `metric` names."""
     if callable(metric):
-        return Function.of("metric", lambda at: metric(at.task, at.model, at.n_samples), problem, variables)
-    return Error(metric)
+        return UserFunction.of("metric", lambda at: metric(at.task, at.model, at.n_samples), problem, variables)
+    return NamedError(metric)
 
 
 def read_cost(
-    cost: Cost, budget: Any, problem: Problem, variables: tuple[Variable, ...]
-) -> tuple[Objective | None, Numbers]:
+    cost: Cost, budget: ArrayLike | None, problem: Arguments, variables: tuple[Variable, ...]
+) -> tuple[Quantity | None, Floats]:
     """What `cost` names, and the checked budget, which is never used if there is no cost."""
     if (cost is None) != (budget is None):
         raise ValueError(f"cost and budget go together, but got cost={cost!r} and budget={budget!r:.80}")
@@ -139,10 +141,15 @@ def read_cost(
         return None, np.ones(())
     budget = numbers("budget", budget, POSITIVE)
     if callable(cost):
-        return Function.of("cost", lambda at: cost(at.model, at.n_samples), problem, variables), budget
+        return UserFunction.of("cost", lambda at: cost(at.model, at.n_samples), problem, variables), budget
     if not isinstance(cost, str) or cost not in _COSTS:
         names = ", ".join(f'"{name}"' for name in _COSTS)
         raise ValueError(f"cost must be {names} or a function of (model, n_samples), got {cost!r:.80}")
+    _require_finite(cost, problem, variables)
+    return NamedCost(cost), budget
+
+
+def _require_finite(cost: str, problem: Arguments, variables: tuple[Variable, ...]) -> None:
     model = problem.model
     if cost == "training" and model.training is not None and model.training.clock != "steps":
         raise ValueError(
@@ -156,7 +163,6 @@ def read_cost(
     sees_every_sample = cost != "parameters" and getattr(model.training, "batch_size", None) is None
     if sees_every_sample and fixed and np.isinf(problem.n_samples).any():
         raise ValueError(f'cost="{cost}" is infinite with n_samples=inf, unless the model has SGD with a batch_size')
-    return Count(cost), budget
 
 
 def parameter_count(system: System) -> Array:
@@ -167,10 +173,12 @@ def parameter_count(system: System) -> Array:
 
 def _weight_counts(system: System) -> tuple[Array | float, Array]:
     """The hidden weights, and the readout's. A depth below 1 counts as that share of a layer."""
-    count, inputs = 0.0, system.dim
+    count = 0.0
+    inputs = system.dim
     for width, depth in zip(system.widths, system.depths, strict=True):
         # An infinite width is only huge here, so that it drops out where the next layer replaces it.
-        width, first = jnp.minimum(width, float(precision().max) ** 0.45), jnp.where(depth < 1, depth, 1)
+        width = jnp.minimum(width, float(precision().max) ** 0.45)
+        first = jnp.where(depth < 1, depth, 1)
         count += first * inputs * width + (depth - first) * width**2
         inputs = first * width + (1 - first) * inputs
     return count, inputs
@@ -187,7 +195,7 @@ def _samples_seen(system: System) -> Array:
     if system.training is None or system.training.clock != "steps":
         return system.n_samples
     numbers = system.training._numbers()
-    return numbers["steps"] * numbers.get("batch_size", system.n_samples)
+    return jnp.multiply(numbers["steps"], numbers.get("batch_size", system.n_samples))
 
 
 _COSTS: dict[str, Callable[[System], Array]] = {

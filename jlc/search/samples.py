@@ -1,19 +1,22 @@
 """`samples_needed`: where a learning curve falls under a target for good."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Numbers, precision
+from jlc.numerics.arrays import Floats, precision, select
 from jlc.numerics.marks import mark
 from jlc.numerics.records import broadcast, placed, pytree
 from jlc.numerics.roots import implicit
+from jlc.numerics.tolerances import least_accuracy
 from jlc.problem.checks import NON_NEGATIVE, numbers
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
@@ -33,7 +36,7 @@ _ZOOM_POINTS = 9
 _FEWEST_SAMPLES = 1e-3
 
 
-def samples_needed(task: Task, model: Model, target: Any, *, metric: str) -> Array:
+def samples_needed(task: Task, model: Model, target: ArrayLike, *, metric: str) -> Array:
     """The least sample count from which `metric` stays at or under `target`.
 
     It is `inf` if there is none, 0 if the curve never exceeds the target, and NaN if the answer depends
@@ -49,14 +52,15 @@ def samples_needed(task: Task, model: Model, target: Any, *, metric: str) -> Arr
     system, _ = assemble_padded(task, model, 1, *questions)
     question = _Question(replace(system, solver=system.solver.varying({"n_samples"})), target)
     needed, status = over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric)
-    warn_of(status, equivalence_ratio(replace(system, n_samples=needed)))
+    # That the error stays under the target is a claim about every larger count.
+    warn_of(status, equivalence_ratio(replace(system, n_samples=np.full((), np.inf))))
     return placed(needed)
 
 
 @pytree
 class _Question:
     system: System
-    target: Numbers = broadcast()
+    target: Floats = broadcast()
 
 
 def _curve(system: System, metric: str, n_samples: Array) -> tuple[Array, Array]:
@@ -102,48 +106,64 @@ def _grid(system: System) -> Array:
     return grid if system.nonlinear is None else jnp.sort(grid)
 
 
-def _last_crossing(question: _Question, metric: str) -> tuple[Array, Array]:
-    system, status = sanitise(question.system)
-    target = question.target
-    frozen, level = jax.lax.stop_gradient((system, target))
-    curve = jnp.vectorize(partial(_curve, frozen, metric), signature="()->(),()")
-    grid = _grid(frozen)
-    errors, statuses = curve(jnp.append(grid, jnp.inf))
-    errors, (limit,) = jnp.split(errors, [grid.size])
-    statuses, (limit_status,) = jnp.split(statuses, [grid.size])
+class _Crossing(NamedTuple):
+    n_samples: Array
+    """Just past the last miss, or 0 if there is none."""
+    status: Array
+    """The greatest among the counts that were tried, which puts the theory's range before the precision."""
 
-    # A peak between two points may exceed the target unseen, so the highest ones are climbed.
+
+def _refine(
+    curve: Callable[[Array], tuple[Array, Array]], grid: Array, errors: Array, last: Array, target: Array
+) -> _Crossing:
+    """Zoom in on the cell after the `last` miss of the grid, and on the highest peaks beyond it.
+
+    A peak between two points may exceed the target unseen.
+    """
     index = jnp.arange(grid.size)
-    last = jnp.where(errors > level, index, 0).max()
     is_peak = (errors > jnp.roll(errors, 1)) & (errors >= jnp.roll(errors, -1)) & (index > last) & (index < index[-1])
     _, peaks = jax.lax.top_k(jnp.where(is_peak, errors, -1), _PEAKS)
     cells = jnp.vstack([last + jnp.array([0, 1]), peaks[:, None] + jnp.array([-1, 1])])
 
     def zoom(ends: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
         points = jnp.linspace(ends[:, 0], ends[:, 1], _ZOOM_POINTS, axis=1)
-        values, failures = curve(points)
-        above = jnp.where(values > level, jnp.arange(_ZOOM_POINTS), -1).max(1, keepdims=True)
-        around = jnp.where(above >= 0, above + jnp.array([0, 1]), values.argmax(1)[:, None] + jnp.array([-1, 1]))
+        values, statuses = curve(points)
+        last_miss = jnp.where(values > target, jnp.arange(_ZOOM_POINTS), -1).max(1, keepdims=True)
+        around_peak = values.argmax(1)[:, None] + jnp.array([-1, 1])
+        around = jnp.where(last_miss >= 0, last_miss + jnp.array([0, 1]), around_peak)
         ends = jnp.take_along_axis(points, jnp.clip(around, 0, _ZOOM_POINTS - 1), axis=1)
-        return ends, (above[:, 0] >= 0, failures.max(1))
+        return ends, (last_miss[:, 0] >= 0, statuses.max(1))
 
     first_ends = grid[jnp.clip(cells, 0, grid.size - 1)]
-    ends, (crossed, zoom_statuses) = jax.lax.scan(zoom, first_ends, length=precision().nmant // 3 + 1)
-    crossing = jnp.where(crossed.any(0), ends[:, 1], 0).max()
+    ends, (missed, statuses) = jax.lax.scan(zoom, first_ends, length=precision().nmant // 3 + 1)
+    counts = jnp.append(True, is_peak[peaks])
+    return _Crossing(jnp.where(missed.any(0), ends[:, 1], 0).max(), jnp.where(counts, statuses, Status.OK).max())
 
-    never = errors[-1] > level
+
+def _last_crossing(question: _Question, metric: str) -> tuple[Array, Array]:
+    system, validity = sanitise(question.system)
+    frozen, target = jax.lax.stop_gradient((system, jnp.asarray(question.target)))
+    curve = jnp.vectorize(partial(_curve, frozen, metric), signature="()->(),()")
+    grid = _grid(frozen)
+    # The last entry is the limit of infinitely many samples.
+    errors, statuses = curve(jnp.append(grid, jnp.inf))
+    index = jnp.arange(grid.size)
+    last = jnp.where(errors[:-1] > target, index, 0).max()
+    crossing = _refine(curve, grid, errors[:-1], last, target)
+    never = errors[-2] > target
+    crosses = (crossing.n_samples > 0) & ~never
+
     # A target of 0 is met at the threshold itself, where the curve has no slope to follow.
-    regular = (crossing > 0) & ~never & (level > 0)
-    parameters = jax.tree.map(lambda a, b: jnp.where(regular, a, b), (system, target), (frozen, level))
-    root = implicit(partial(_miss, metric), jnp.where(regular, crossing, grid[grid.size // 3]), parameters)
-    needed = jnp.where(regular, root, jnp.where(never, jnp.inf, jnp.where(crossing > 0, threshold(system), 0)))
+    regular = crosses & (target > 0)
+    parameters = select(regular, (system, question.target), (frozen, target))
+    root = implicit(partial(_miss, metric), jnp.where(regular, crossing.n_samples, grid[grid.size // 3]), parameters)
+    needed = jnp.where(regular, root, jnp.where(never, jnp.inf, jnp.where(crosses, threshold(system), 0)))
 
-    # The answer rests on every count from the last miss on. That there is none rests on the limit too.
-    # Where there are several causes the greatest is told, which puts the theory's range before the precision.
-    unknown = jnp.where(index >= last, statuses, Status.OK).max()
-    unknown = jnp.maximum(unknown, jnp.where(jnp.append(True, is_peak[peaks]), zoom_statuses, Status.OK).max())
-    unknown = jnp.maximum(unknown, jnp.where(never & (level > 0), limit_status, Status.OK))
-    beyond_the_grid = never & (limit < level * (1 - 8 * precision().eps))
-    status = jnp.where(NON_NEGATIVE.holds(level), status, Status.INVALID_INPUT)
-    status = conclude(jnp.where(status == Status.OK, unknown, status), ~beyond_the_grid)
+    # The answer rests on every count from the last miss on. That there is no answer rests on the limit too.
+    failure = jnp.maximum(jnp.where(index >= last, statuses[:-1], Status.OK).max(), crossing.status)
+    failure = jnp.maximum(failure, jnp.where(never & (target > 0), statuses[-1], Status.OK))
+    beyond_the_grid = never & (errors[-1] < target * (1 - 8 * precision().eps))
+    underflows = crosses & ~regular & (jnp.abs(crossing.n_samples / threshold(frozen) - 1) > least_accuracy())
+    status = jnp.where(NON_NEGATIVE.holds(target), validity, Status.INVALID_INPUT)
+    status = conclude(jnp.where(status == Status.OK, failure, status), ~(beyond_the_grid | underflows))
     return mark(needed, status == Status.OK, jnp.nan), status

@@ -1,4 +1,4 @@
-"""Implicit derivatives of an optimum."""
+"""Derivatives of an optimum, by the implicit function theorem on its Karush–Kuhn–Tucker conditions."""
 
 from collections.abc import Callable
 
@@ -12,6 +12,7 @@ from jlc.numerics.roots import implicit
 from jlc.numerics.vmapping import batched_like
 from jlc.search.descent import ActiveSet, active_set
 from jlc.search.landscape import Landscape
+from jlc.search.objectives import signed_log
 
 
 @jax.custom_jvp
@@ -28,16 +29,16 @@ def _differentiable_jvp(
     primals: tuple[Landscape, Array, Array], tangents: tuple[Landscape, Array, Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     frozen, values = jax.lax.stop_gradient(primals[:2])
-    optimum = active_set(frozen, *frozen.settle(frozen.encode(values)))
-    # The slope is that of the logarithm, so it is also huge where the metric falls smoothly to 0.
-    slope = jnp.abs(optimum.slope).max()
+    optimum = active_set(frozen, *frozen.project(frozen.encode(values)))
+    # The gradient is that of the logarithm, so it is also huge where the metric falls smoothly to 0.
+    slope = jnp.abs(optimum.gradient).max()
     tolerance = float(precision().eps) ** 0.25
     stationary = (slope < tolerance) | (slope > 1 / tolerance)
 
     def follow(landscape: Landscape) -> tuple[Array, Array]:
         root = jnp.append(optimum.x, optimum.multiplier)
         root = implicit(_optimality, root, (landscape, optimum), _least_squares)
-        moving = landscape.decode(root[:-1])
+        moving = landscape.decode(_on_bounds(root[:-1], landscape, optimum))
         value = landscape.evaluate(moving)[0]
         return mark(moving, stationary, moving), mark(value, stationary, value)
 
@@ -49,21 +50,32 @@ def _least_squares(jacobian: Callable[[Array], Array], vector: Array) -> Array:
     return matmul(jnp.linalg.pinv(jax.vmap(jacobian, out_axes=1)(jnp.eye(vector.size))), vector)
 
 
+def _on_bounds(x: Array, landscape: Landscape, optimum: ActiveSet) -> Array:
+    """`x`, with the lower bound itself for each coordinate that it holds.
+
+    No derivative is then taken in those, and there may be none: in the depth of an absent layer, say.
+    """
+    at_low = optimum.blocked & ~optimum.region.tied & (optimum.x <= optimum.region.low)
+    return jnp.where(at_low, landscape.encode(landscape.low), x)
+
+
 def _optimality(root: Array, parameters: tuple[Landscape, ActiveSet]) -> Array:
-    """The Karush–Kuhn–Tucker conditions, for the constraints that are active at the optimum."""
-    x, multiplier, (landscape, optimum) = root[:-1], root[-1], parameters
-    binding, old = optimum.multiplier > 0, optimum.region
+    """The conditions on x and the Lagrange multiplier, for the constraints that are active at the optimum."""
+    landscape, optimum = parameters
+    x = root[:-1]
+    multiplier = root[-1]
+    binding = optimum.multiplier > 0
+    average_tied = optimum.region.average_tied
 
     def lagrangian(x: Array) -> Array:
+        x = _on_bounds(x, landscape, optimum)
         metric = landscape.evaluate(landscape.decode(x))[0]
         usable = (metric != 0) & jnp.isfinite(metric)
-        return landscape.metric.score(jnp.where(usable, metric, 1)) + jnp.where(
-            binding, multiplier * landscape.overspend(x), 0
-        )
+        return signed_log(jnp.where(usable, metric, 1)) + jnp.where(binding, multiplier * landscape.constraint(x), 0)
 
-    _, region = landscape.settle(optimum.x)
-    at_low, at_high = optimum.x <= old.low, optimum.x >= old.high
-    off_bound = jnp.where(at_low, x - region.low, jnp.where(at_high, x - region.high, 0))
-    free = old.even_out(jax.grad(lagrangian)(x))
-    balance = jnp.where(optimum.held, old.even_out(off_bound), free) + (x - old.even_out(x))
-    return jnp.append(balance, jnp.where(binding, landscape.overspend(x), multiplier))
+    _, region = landscape.project(optimum.x)
+    off_high = jnp.where(optimum.x >= optimum.region.high, x - region.high, 0)
+    off_bound = jnp.where(optimum.x <= optimum.region.low, x - region.low, off_high)
+    stationarity = jnp.where(optimum.blocked, average_tied(off_bound), average_tied(jax.grad(lagrangian)(x)))
+    off_tie = x - average_tied(x)
+    return jnp.append(stationarity + off_tie, jnp.where(binding, landscape.constraint(x), multiplier))

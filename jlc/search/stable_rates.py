@@ -18,6 +18,7 @@ between its turns. If the batches' noise makes up a share w of h, that sample ra
 Both vanish as the sizes grow.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import jax
@@ -25,11 +26,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, divide, namespace, on_host, precision, side_by_side
+from jlc.numerics.arrays import Floats, divide, namespace, on_host, precision, side_by_side
 from jlc.numerics.records import broadcast, pytree, static
 from jlc.problem.models import Model
+from jlc.search.variables import SIZES
+from jlc.theory.solver import Feature
 from jlc.theory.system import System
 
+RATE = "learning_rate"
 _DEVIATIONS = 1.2
 """The 99th percentile is 2.33 deviations above the mean, and the limit of large sizes already lies 1.41 above it.
 The rest is room for skew."""
@@ -43,14 +47,18 @@ _ENLARGEMENT = 1e6
 class Scatter:
     """What the scatter of the edge depends on, besides the sizes. Each field has an entry for each layer."""
 
-    peaks: Numbers = broadcast(1)
+    peaks: Floats = broadcast(1)
     """max s/E[s]."""
-    concentrations: Numbers = broadcast(1)
+    concentrations: Floats = broadcast(1)
     """E[s²]/E[s]²."""
     nonlinear: tuple[bool, ...] = static()
 
     @staticmethod
-    def of(model: Model) -> "Scatter":
+    def of(model: Model, system: System, varied: Collection[str]) -> "Scatter | None":
+        """`None` if the method has no edge of stability, or if varying these names does not lead a search to it."""
+        decisive = {RATE, *SIZES} - {"steps"}
+        if Feature.STABILITY not in system.solver.supports or decisive.isdisjoint(varied):
+            return None
         peaks = []
         concentrations = []
         for layer in model.layers:
@@ -63,31 +71,35 @@ class Scatter:
         nonlinear = tuple(layer.activation is not None for layer in model.layers)
         return Scatter(side_by_side(peaks), side_by_side(concentrations), nonlinear)
 
-    def safe_limit(self, system: System) -> Array:
-        """The rate at which at most 1 in 100 real runs diverge."""
-        assert system.training is not None
-        edges = _edges(system)
-        edge = edges[0]
-        ratios = edge / edges[1 : 2 + len(self.nonlinear)]
-        variance = 2 * ratios[0] / system.n_samples + self._from_layers(system, ratios[1:])
-        squared_margin = _DEVIATIONS**2 * variance
 
-        if (batch_size := system.training._numbers().get("batch_size")) is not None:
-            finite = jnp.isfinite(system.n_samples)
-            samples = jnp.where(finite, system.n_samples, 1)
-            noise_share = jnp.maximum(1 - edge / edges[-1], 0)
-            norm_variance = 2 * ratios[0] * noise_share / (batch_size + 4 * samples * ratios[0])
-            squared_margin += jnp.where(finite, 2 * jnp.log1p(100 * samples) * norm_variance, 0)
-        return edge * jnp.exp(-jnp.sqrt(squared_margin + _rounding_margin() ** 2))
+@jax.jit
+def safe_rate(system: System, scatter: Scatter) -> Array:
+    """The rate at which at most 1 in 100 real runs diverge."""
+    assert system.training is not None
+    edges = _edges(system)
+    edge = edges[0]
+    r = edge / edges[1 : 2 + system.widths.size]
+    variance = 2 * r[0] / system.n_samples + _variance_from_layers(system, scatter, r[1:])
+    squared_margin = _DEVIATIONS**2 * variance
 
-    def _from_layers(self, system: System, ratios: Array) -> Array:
-        """The layers' relative variance. After its first repeat, a layer has few enough modes below it for r = 1."""
-        nonlinear = np.array(self.nonlinear, bool)
-        above_nonlinear = np.cumsum(nonlinear) - nonlinear > 0
-        first = np.where(above_nonlinear, _MEAN_VARIANCE, 2) * jnp.minimum(ratios * self.peaks, self.concentrations)
-        later = np.where(above_nonlinear | nonlinear, _MEAN_VARIANCE, 2) * self.concentrations
-        first_repeat = jnp.minimum(system.depths, 1)
-        return ((first_repeat * first + (system.depths - first_repeat) * later) / system.widths).sum()
+    batch_size = system.training._numbers().get("batch_size")
+    if batch_size is not None:
+        finite = jnp.isfinite(system.n_samples)
+        p = jnp.where(finite, system.n_samples, 1)
+        noise_share = jnp.maximum(1 - edge / edges[-1], 0)
+        norm_variance = 2 * r[0] * noise_share / (batch_size + 4 * p * r[0])
+        squared_margin += jnp.where(finite, 2 * jnp.log1p(100 * p) * norm_variance, 0)
+    return edge * jnp.exp(-jnp.sqrt(squared_margin + _rounding_margin() ** 2))
+
+
+def _variance_from_layers(system: System, scatter: Scatter, r: Array) -> Array:
+    """After its first repeat, a layer has few enough modes below it for r = 1."""
+    nonlinear = np.array(scatter.nonlinear, bool)
+    above_nonlinear = np.cumsum(nonlinear) - nonlinear > 0
+    first = np.where(above_nonlinear, _MEAN_VARIANCE, 2) * jnp.minimum(r * scatter.peaks, scatter.concentrations)
+    later = np.where(above_nonlinear | nonlinear, _MEAN_VARIANCE, 2) * scatter.concentrations
+    first_repeat = jnp.minimum(system.depths, 1)
+    return ((first_repeat * first + (system.depths - first_repeat) * later) / system.widths).sum()
 
 
 def _edges(system: System) -> Array:
@@ -128,7 +140,7 @@ def rate_within(rate: Array, low: Array, high: Array, limit: Array) -> Array:
 def instability(system: System) -> Array:
     """Positive at the edge of stability and beyond it."""
     assert system.training is not None
-    return system.training._numbers()["learning_rate"] / system.solver.largest_rate(system) - (1 - _rounding_margin())
+    return system.training._numbers()[RATE] / system.solver.largest_rate(system) - (1 - _rounding_margin())
 
 
 def _rounding_margin() -> float:

@@ -23,6 +23,7 @@ from jlc.numerics.arrays import precision
 from jlc.numerics.vmapping import any_in_batch, batched_like
 from jlc.search.descent import descend, resolution
 from jlc.search.landscape import Landscape
+from jlc.search.stable_rates import RATE
 from jlc.search.starts import STARTS, choose_starts, seed_count, seeds_of
 from jlc.search.variables import SIZES
 from jlc.theory.status import Status
@@ -53,8 +54,8 @@ class _State(NamedTuple):
     walls: Array
     points: Array
     """Where the descents start, and then where they ended."""
-    scores: Array
-    held: Array
+    objectives: Array
+    fixed: Array
     """Which variables the descents leave alone."""
 
 
@@ -62,7 +63,7 @@ class _Candidates(NamedTuple):
     values: Array
     metrics: Array
     statuses: Array
-    scores: Array
+    objectives: Array
 
 
 class _Stage(NamedTuple):
@@ -83,6 +84,7 @@ class _Turn(NamedTuple):
 
 
 def search(landscape: Landscape, integer: bool) -> Best:
+    """The best point of one problem, without derivatives."""
     size = len(landscape.variables)
     schedule = _schedule(landscape, integer)
     stages = list(dict.fromkeys(turn.stage for turn in schedule))
@@ -90,8 +92,9 @@ def search(landscape: Landscape, integer: bool) -> Best:
     masks = jnp.array([turn.mask for turn in schedule])
     needs_wall = jnp.array([turn.needs_wall for turn in schedule] + [False])
     whole = landscape.named(*SIZES) & integer
-    descends, repeats = jnp.array([[stage.descends, stage.repeats] for stage in stages]).T
-    most_blocks = math.ceil(max(seed_count(size), len(_offsets(landscape)) * integer) / _BLOCK)
+    descends = jnp.array([stage.descends for stage in stages])
+    repeats = jnp.array([stage.repeats for stage in stages])
+    most_blocks = math.ceil(max(seed_count(size), len(_offsets(landscape)) if integer else 0) / _BLOCK)
     # A descent stops just short of a plateau's edge, so the first ones keep a little budget for the last step.
     reserving = replace(landscape, budget=landscape.budget * (1 - 2048 * precision().eps))
 
@@ -102,21 +105,31 @@ def search(landscape: Landscape, integer: bool) -> Best:
 
     def take_turn(loop: tuple[Array, Array, _State]) -> tuple[Array, Array, _State]:
         turn, moves, before = loop
-        kind, mask = kinds[turn], masks[turn]
+        kind = kinds[turn]
+        mask = masks[turn]
         proposed = jax.lax.switch(kind, [partial(propose, stage) for stage in stages], before, mask)
         candidates = _evaluate(landscape, *proposed)
         state = jax.lax.switch(kind, [partial(stage.choose, landscape) for stage in stages], before, mask, candidates)
-        own = replace(landscape, budget=jnp.where(turn == 0, reserving.budget, landscape.budget))
-        state = jax.lax.cond(descends[kind], partial(_descend_all, own), lambda state: state, state)
+        budget = jnp.where(turn == 0, reserving.budget, landscape.budget)
+        descend_all = partial(_descend_all, replace(landscape, budget=budget))
+        state = jax.lax.cond(descends[kind], descend_all, lambda state: state, state)
         again = repeats[kind] & any_in_batch(state.best != before.best) & (moves < _MOST_MOVES)
         turn += ~again
         finished = needs_wall[turn] & ~any_in_batch(_is_walled(state) & ~whole)
         return jnp.where(finished, len(schedule), turn), moves + again, state
 
-    points = jnp.zeros((STARTS * (1 + integer), size))
+    # Whole numbers take two descents from each start: one for rounding down, and one for rounding up.
+    descents = 2 * STARTS if integer else STARTS
     zero = jnp.zeros((), jnp.int32)
-    walls = jnp.zeros((2, size), jnp.int32)
-    first = _State(points[0], jnp.zeros(()), zero, walls, points, points[:, 0], jnp.zeros(size, bool))
+    first = _State(
+        best=jnp.zeros(size),
+        metric=jnp.zeros(()),
+        status=zero,
+        walls=jnp.zeros((2, size), jnp.int32),
+        points=jnp.zeros((descents, size)),
+        objectives=jnp.zeros(descents),
+        fixed=jnp.zeros(size, bool),
+    )
     _, _, last = jax.lax.while_loop(lambda loop: loop[0] < len(schedule), take_turn, (zero, zero, first))
     return Best(last.best, last.metric, last.status, last.walls)
 
@@ -132,8 +145,9 @@ def _evaluate(landscape: Landscape, values: Array, blocks: Array) -> _Candidates
 
     nothing = batched_like(jnp.zeros(len(values)), landscape)
     results = jax.lax.fori_loop(0, blocks, solve_block, (nothing, nothing.astype(jnp.int32)))
-    metrics, statuses = (jnp.where(np.arange(len(values)) < blocks * _BLOCK, own, own[0]) for own in results)
-    return _Candidates(values, metrics, statuses, jax.vmap(landscape.judge)(values, metrics))
+    is_solved = np.arange(len(values)) < blocks * _BLOCK
+    metrics, statuses = (jnp.where(is_solved, result, result[0]) for result in results)
+    return _Candidates(values, metrics, statuses, jax.vmap(landscape.penalised)(values, metrics))
 
 
 def _schedule(landscape: Landscape, integer: bool) -> list[_Turn]:
@@ -160,24 +174,24 @@ def _schedule(landscape: Landscape, integer: bool) -> list[_Turn]:
 
 def _descend_all(landscape: Landscape, state: _State) -> _State:
     def from_start(values: Array) -> tuple[Array, Array]:
-        free = landscape.pinned(values, state.held)
+        free = landscape.fixing(values, state.fixed)
         end = descend(free, free.encode(values), "starts")
-        return free.decode(end.x), end.score
+        return free.decode(end.x), end.objective
 
-    points, scores = jax.vmap(from_start, axis_name="starts")(state.points)
-    return state._replace(best=points[_best_of(landscape, points, scores)], points=points, scores=scores)
+    points, objectives = jax.vmap(from_start, axis_name="starts")(state.points)
+    return state._replace(best=points[_best_of(landscape, points, objectives)], points=points, objectives=objectives)
 
 
-def _best_of(landscape: Landscape, candidates: Array, scores: Array) -> Array:
+def _best_of(landscape: Landscape, candidates: Array, objectives: Array) -> Array:
     """The index of the best values. A tie goes to fewer weights, then to fewer samples, then to the first."""
-    tied = scores <= scores.min() + 256 * precision().eps
+    tied = objectives <= objectives.min() + 256 * precision().eps
     parameters = jnp.where(tied, jax.vmap(landscape.parameters)(candidates), jnp.inf)
     sizes = jnp.where(landscape.named(*SIZES), candidates, 0).sum(1)
     return jnp.where(tied & (parameters <= parameters.min()), sizes, jnp.inf).argmin()
 
 
 def _keep_best(landscape: Landscape, state: _State, _: Array, candidates: _Candidates) -> _State:
-    best = _best_of(landscape, candidates.values, candidates.scores)
+    best = _best_of(landscape, candidates.values, candidates.objectives)
     return state._replace(
         best=candidates.values[best], metric=candidates.metrics[best], status=candidates.statuses[best]
     )
@@ -187,7 +201,8 @@ def _keep_best_and_walls(landscape: Landscape, state: _State, mask: Array, candi
     """Choose among what `_bounds_and_sides` proposed. The two sides only tell of walls."""
     sides = candidates.statuses[:2, None]
     chosen = _keep_best(landscape, state, mask, _Candidates(*(field[2:6] for field in candidates)))
-    stayed = (chosen.best == state.best).all() & (chosen.status == Status.OK)
+    between_sides = (candidates.values[0] < chosen.best) & (chosen.best < candidates.values[1])
+    stayed = ((chosen.best == state.best) | between_sides).all() & (chosen.status == Status.OK)
     return chosen._replace(walls=jnp.where(mask, jnp.where(stayed, sides, Status.OK), state.walls).astype(jnp.int32))
 
 
@@ -197,16 +212,19 @@ def _is_walled(state: _State) -> Array:
 
 def _start_from_seeds(landscape: Landscape, state: _State, _: Array, seeds: _Candidates) -> _State:
     count = seed_count(len(landscape.variables))
-    starts = choose_starts(landscape, seeds.values[:count], seeds.scores[:count])
+    starts = choose_starts(landscape, seeds.values[:count], seeds.objectives[:count])
     return state._replace(points=starts.repeat(len(state.points) // STARTS, axis=0))
 
 
 def _round_both_ways(landscape: Landscape, state: _State, mask: Array, _: _Candidates) -> _State:
     """Keep the better of each pair of descents, and round its next size down and up."""
-    pairs, scores = state.points.reshape(STARTS, 2, -1), state.scores.reshape(STARTS, 2)
-    kept = jax.vmap(lambda pair, own: pair[_best_of(landscape, pair, own)])(pairs, scores)[:, None]
+
+    def better(pair: Array, objectives: Array) -> Array:
+        return pair[_best_of(landscape, pair, objectives)]
+
+    kept = jax.vmap(better)(state.points.reshape(STARTS, 2, -1), state.objectives.reshape(STARTS, 2))[:, None]
     branches = jnp.where(mask, jnp.concatenate([jnp.floor(kept), jnp.ceil(kept)], axis=1), kept)
-    return state._replace(points=branches.reshape(state.points.shape), held=state.held | mask)
+    return state._replace(points=branches.reshape(state.points.shape), fixed=state.fixed | mask)
 
 
 def _neighbours(landscape: Landscape, state: _State, _: Array) -> Array:
@@ -218,7 +236,8 @@ def _offsets(landscape: Landscape) -> np.ndarray:
     """Moves that fill as large a cube as is affordable or, with many sizes, change two at a time."""
     sizes = landscape.named(*SIZES)
     count = max(int(sizes.sum()), 1)
-    if radius := min(int((_MOST_NEIGHBOURS ** (1 / count) - 1) / 2), 12):
+    radius = min(int((_MOST_NEIGHBOURS ** (1 / count) - 1) / 2), 12)
+    if radius > 0:
         moves = np.array(list(itertools.product(sorted(range(-radius, radius + 1), key=abs), repeat=count)))
     else:
         single = np.vstack([np.zeros(count), np.eye(count), -np.eye(count)])
@@ -248,10 +267,10 @@ def _only_the_best(landscape: Landscape, state: _State, _: Array) -> Array:
 
 
 def _start_from_the_best(landscape: Landscape, state: _State, mask: Array, _: _Candidates) -> _State:
-    """Variables at a wall are held too, this once. To hold a rate would change which rate it stands for."""
-    held = mask | (_is_walled(state) & ~landscape.named("learning_rate"))
+    """Variables at a wall are fixed too, this once. To fix a rate would change which rate it stands for."""
+    fixed = mask | (_is_walled(state) & ~landscape.named(RATE))
     points = jnp.broadcast_to(state.best, state.points.shape)
-    return state._replace(points=points, held=held, walls=jnp.zeros_like(state.walls))
+    return state._replace(points=points, fixed=fixed, walls=jnp.zeros_like(state.walls))
 
 
 _EXPLORE = _Stage(lambda landscape, state, mask: seeds_of(landscape), _start_from_seeds, descends=True)

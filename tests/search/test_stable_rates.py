@@ -1,16 +1,11 @@
 """A varied learning rate stays where at most 1 in 100 real runs diverge. The runs are plain NumPy."""
 
-from typing import ClassVar
-
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import jlc
 from jlc import SGD, Empirical, Layer, Linear, RandomFeatures, Task
-from jlc.problem import training
-from jlc.problem.checks import NON_NEGATIVE
 
 pytestmark = pytest.mark.slow
 RATES = {"learning_rate": (1e-6, 1e15)}
@@ -106,17 +101,26 @@ def test_a_range_of_rates_that_is_only_stable_on_average_is_refused():
     assert_array_equal(best.status, [jlc.Status.OK, jlc.Status.UNSTABLE])
 
 
-def test_a_new_optimiser_has_its_fields_varied(monkeypatch):
-    class Damped(training.Training):
-        clock: ClassVar[str] = "steps"
-        steps: float = training.broadcast()
-        damping: float = training.broadcast()
+def test_sizes_do_not_shrink_to_where_a_fixed_rate_diverges():
+    def cheapness(task, model, n_samples):
+        return n_samples
 
-    def metric(task, model, n_samples):
-        return 1 / model.training.steps + (jnp.log(model.training.damping) + 1) ** 2
+    model = Linear(training=SGD(1, np.array([1.5, 2.1])))
+    with pytest.warns(RuntimeWarning, match="1 of 2 results are NaN .* at this learning rate"):
+        best = jlc.optimize(Task.from_kernel(STEEP, STEEP), model, 1, over={"n_samples": (1, 1e4)}, metric=cheapness)
+    assert best.at_bound["n_samples"][0] == -1
+    edges = edges_of_descent(draw_features(4000, 30 * STEEP, int(np.ceil(best.n_samples[0]))))
+    assert 0.001 < np.mean(edges < 1.5) <= 0.01
 
-    monkeypatch.setitem(training.RULES, "damping", NON_NEGATIVE)
-    model = Linear(training=Damped(np.array(1.0), np.array(1.0)))
-    over = {"damping": (0, 1), "steps": (1, 1e6)}
-    best = jlc.optimize(Task(10), model, 5, over=over, metric=metric, cost="training", budget=5000)
-    assert_allclose([best.model.training.steps, best.model.training.damping], [100, np.exp(-1)], rtol=1e-6)
+
+@pytest.mark.parametrize(("n_samples", "widths"), [(12, [40, 40]), (100, [40, 12])])
+def test_the_margin_of_relus_is_enough(n_samples, widths):
+    model = RandomFeatures([Layer(width, activation="relu") for width in widths], training=SGD(1, 1))
+    best = jlc.optimize(Task(30), model, n_samples, over=RATES, metric=slowness)
+    random = np.random.default_rng(0)
+    features = random.normal(size=(2000, n_samples, 30))
+    for width in widths:
+        inputs = features.shape[-1]
+        features = np.maximum(features @ random.normal(size=(2000, inputs, width)) / np.sqrt(inputs), 0)
+    edges = edges_of_descent(features / np.sqrt(widths[-1]))
+    assert 0.3 < best.model.training.learning_rate / np.quantile(edges, 0.01) <= 1

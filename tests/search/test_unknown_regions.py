@@ -88,6 +88,16 @@ def test_a_metric_that_is_always_nan_is_blamed():
     assert np.isnan(best.value)
 
 
+def test_two_causes_make_one_warning():
+    model = jlc.RandomFeatures([jlc.Layer(100, activation="relu")], training=jlc.SGD(1, 1))
+    over = {"learning_rate": (np.array([1, 50]), 99)}
+    with pytest.warns(RuntimeWarning) as record:
+        best = jlc.optimize(SMALL, model, 2000, over=over, metric=lambda task, model, _: model.training.learning_rate)
+    assert_array_equal(best.status, [Status.OK, Status.UNSTABLE])
+    assert "the least learning rate in over" in said(record)
+    assert "equivalence_ratio reaches 0.25" in said(record)
+
+
 def test_samples_needed_gives_no_answer_that_rests_on_an_unknown_region():
     """The wide network's peak, and its limit, are beyond the theory. The narrow one's are not."""
     with pytest.warns(RuntimeWarning) as record:
