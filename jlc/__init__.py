@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from jlc.forecasting.measurement import measure
     from jlc.forecasting.pilot import Pilot
     from jlc.problem.models import Layer, LearnedFeatures, Linear, Model, RandomFeatures
+    from jlc.problem.modes import Spectrum
     from jlc.problem.shifts import Shift
-    from jlc.problem.spectra import Empirical, Isotropic, PowerLaw, Spectrum
+    from jlc.problem.spectra import Empirical, Isotropic, PowerLaw
     from jlc.problem.tasks import Task
     from jlc.problem.training import SGD, GradientFlow
     from jlc.search.optimization import Optimum, optimize
@@ -70,7 +71,8 @@ _MODULES = {
     "plot": ["plot"],
     "problem.models": ["Layer", "LearnedFeatures", "Linear", "Model", "RandomFeatures"],
     "problem.shifts": ["Shift"],
-    "problem.spectra": ["Empirical", "Isotropic", "PowerLaw", "Spectrum"],
+    "problem.modes": ["Spectrum"],
+    "problem.spectra": ["Empirical", "Isotropic", "PowerLaw"],
     "problem.tasks": ["Task"],
     "problem.training": ["SGD", "GradientFlow"],
     "search.optimization": ["Optimum", "optimize"],

@@ -13,6 +13,7 @@ both a and b average to 1, h is a weighted mean of s, and everything is smooth u
 """
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -118,3 +119,10 @@ class Point(Measure):
 
     def moments(self, converged: Estimate | None, usage: Usage) -> Moments:
         return Moments(self.scale, *[jnp.ones(())] * 5)
+
+
+def __getattr__(name: str) -> type:
+    """A compressed task that version 0.1 pickled holds a `Nodes` from this module. Only its fields are read."""
+    if name == "Nodes":
+        return SimpleNamespace
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

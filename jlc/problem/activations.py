@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import is_concrete, precision
+from jlc.numerics.arrays import Floats, is_concrete, precision
 from jlc.runtime.programs import Program, trace
 
 Activation = Callable[[Array], Array]
@@ -31,7 +31,7 @@ class Named(str):
         return NAMED[self](x)
 
 
-def checked_activation(activation: Any, name: str = "activation") -> Activation:
+def checked_activation(activation: object, name: str = "activation") -> Activation:
     """The activation as a pytree. A callable that is one already, such as an Equinox module, keeps its leaves."""
     allowed = f"{name} must be None, {', '.join(map(repr, NAMED))} or an elementwise JAX function"
     if isinstance(activation, str):
@@ -50,12 +50,13 @@ def checked_activation(activation: Any, name: str = "activation") -> Activation:
     return cast(Activation, jax.tree_util.Partial(activation) if is_leaf else activation)
 
 
-def greatest_depth(depth: Any) -> int:
+def greatest_depth(depth: Floats) -> int:
     """How many layers a nonlinear layer's `depth` can stand for."""
     if not is_concrete(depth):
         raise TypeError("the depth of a nonlinear layer cannot be traced: pass a whole number, or an array of them")
     depth = np.asarray(depth)
-    if (wrong := (depth != np.rint(depth)) | (depth > MOST_DEPTH)).any():
+    wrong = (depth != np.rint(depth)) | (depth > MOST_DEPTH)
+    if wrong.any():
         raise ValueError(
             f"the depth of a nonlinear layer must be a whole number up to {MOST_DEPTH}, got {depth[wrong].flat[0]:g}"
         )
@@ -64,7 +65,9 @@ def greatest_depth(depth: Any) -> int:
 
 def as_program(activation: Activation) -> Program:
     """The activation of one number, with whatever it closes over as leaves."""
-    return (_named_program if isinstance(activation, Named) else _program)(activation, precision().dtype)
+    if isinstance(activation, Named):
+        return _named_program(activation, precision().dtype)
+    return _program(activation, precision().dtype)
 
 
 def elementwise(program: Program, x: Array) -> Array:

@@ -12,6 +12,10 @@ from jlc.numerics.compression import compress, is_short
 from jlc.numerics.marks import mark, truncation
 from jlc.numerics.nodes import Nodes
 
+_CONCRETE_GAP = 0.75
+_TRACED_GAP = 0.3
+"""A sharp top resolves eigenvalues that lie within ε to these powers of the largest."""
+
 
 class WeightedList(NamedTuple):
     """Eigenvalues s, with their weights."""
@@ -128,9 +132,8 @@ def _from_odds(odds: Floats, edge: Floats) -> Floats:
 
 def _compress_with_sharp_top(given: WeightedList) -> WeightedList:
     """Large steps probe a spectrum from just above its largest eigenvalue, which the usual cells would blur."""
-    eps = float(precision().eps)
     if is_concrete(given.values, given.weights):
-        return _compress(given, gap=eps**0.75)
+        return _compress(given, gap=float(precision().eps) ** _CONCRETE_GAP)
     # Traced weights decide which value is the top, so the values count as traced too.
     values = given.values + 0 * given.weights
     if is_short(values):
@@ -139,5 +142,6 @@ def _compress_with_sharp_top(given: WeightedList) -> WeightedList:
     top = jnp.where(given.weights > 0, values, 0).argmax()
     is_top = np.arange(values.size) == top
     other_power = None if given.power is None else jnp.where(is_top, 0, given.power)
-    rest = _compress(WeightedList(values, jnp.where(is_top, 0, given.weights), other_power), gap=eps**0.3)
+    others = WeightedList(values, jnp.where(is_top, 0, given.weights), other_power)
+    rest = _compress(others, gap=float(precision().eps) ** _TRACED_GAP)
     return jax.tree.map(lambda nodes, listed: jnp.append(nodes, jnp.asarray(listed)[top]), rest, given)

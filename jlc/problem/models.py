@@ -11,7 +11,8 @@ from jlc.numerics.arrays import Floats, is_concrete
 from jlc.numerics.records import Record, broadcast, broadcasting, static
 from jlc.problem.activations import Activation, checked_activation, greatest_depth
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, WIDTH, common_shape, instance, set_numbers
-from jlc.problem.spectra import Isotropic, Spectrum
+from jlc.problem.modes import Spectrum
+from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
 from jlc.problem.training import Training
 
@@ -42,7 +43,7 @@ class Layer(Record):
         instance("spectrum", spectrum, Spectrum, "a Spectrum, such as Empirical(values) or PowerLaw(decay)")
         set_numbers(self, width=width, depth=depth)
         infinite = is_concrete(self.width, spectrum) and self.width == np.inf
-        if np.any(infinite) and np.any(infinite & (spectrum._moments()[0] == np.inf)):
+        if np.any(infinite) and np.any(infinite & (spectrum._moments().mean == np.inf)):
             raise ValueError("width must be finite where the weights have infinite variance, as from decay 1 on")
         self.spectrum = spectrum
         self.activation = None if activation is None else checked_activation(activation)

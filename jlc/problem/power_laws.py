@@ -19,7 +19,8 @@ from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, precisi
 from jlc.numerics.measures import Measure
 from jlc.numerics.nodes import Nodes, NodesAtEachPoint
 from jlc.numerics.records import broadcast, static
-from jlc.problem.spectra import Directions, ListedTeacher, Modes, Parametric, Target
+from jlc.numerics.tolerances import least_accuracy
+from jlc.problem.modes import Directions, ListedTeacher, Modes, Parametric, Target
 
 _FIRST_TERMS = 128
 _LAST_TERMS = 8
@@ -63,9 +64,9 @@ class PowerLawModes(Parametric):
         super().__setstate__({"count" if name == "modes" else name: value for name, value in state.items()})
 
     def quadrature(self) -> tuple[Floats, Floats]:
-        return self.modes()[:2]
+        return self._modes(None)[:2]
 
-    def modes(self, teacher: ListedTeacher | None = None) -> Modes:
+    def _modes(self, teacher: ListedTeacher | None) -> Modes:
         decay = on_host(self.decay)[..., None]
         target_decay = on_host(teacher.decay)[..., None] if isinstance(teacher, PowerLawTarget) else decay
         log_j, counts = self._terms()
@@ -102,7 +103,7 @@ class PowerLawModes(Parametric):
         raise ValueError("a power-law task's spectrum has no list to shift: pass test to Task.from_power_law")
 
     def _measure(self, teacher: ListedTeacher | None = None, sharp_top: bool = False) -> tuple[Measure, Floats]:
-        values, weights, power = self.modes(teacher)
+        values, weights, power = self._modes(teacher)
         kind = NodesAtEachPoint if values.ndim > 1 else Nodes
         return kind(values, weights, power), np.ones(())
 
@@ -115,12 +116,15 @@ class PowerLawModes(Parametric):
         if self.count != np.inf:
             return None
         decay = _frozen(self.decay)
-        return namespace(decay).exp(self._log_end()) * precision().eps ** (0.6 / decay)
+        # The last node is exact to first order in s/κ, and there that ratio is (df/end)^decay.
+        return namespace(decay).exp(self._log_end()) * (precision().eps / least_accuracy()) ** (1 / decay)
 
     def _log_end(self) -> Floats:
         """log j at the last term of an infinite sum, before j or the eigenvalue leaves the float's range."""
         decay = _frozen(self.decay)
-        most_modes, most_range = (1e32, 330) if precision().bits == 64 else (1e14, 70)
+        is_double = precision().bits == 64
+        most_modes = 1e32 if is_double else 1e14
+        most_range = 330 if is_double else 70
         return namespace(decay).clip(most_range / decay, _INTEGRAL_START + 1, math.log(most_modes))
 
     def _tail_count(self) -> Floats:

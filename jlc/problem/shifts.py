@@ -13,7 +13,7 @@ from jlc.numerics.marks import mark, truncation
 from jlc.numerics.records import Record, broadcast, rules
 from jlc.problem.checks import FINITE, NON_NEGATIVE, checked_length, numbers
 from jlc.problem.covariance import checked_covariance
-from jlc.problem.spectra import Directions, TargetPower, coordinates
+from jlc.problem.modes import Directions, TargetPower, coordinates
 
 _FEWEST_NODES = 14
 """With the two entries for s = 0, a row then has 16."""
@@ -100,6 +100,10 @@ class ShiftWeights(Record):
     concentration: Floats | None = broadcast(default=None)
     """E[s′²]/E[s′]² over the eigenvalues of Σ′, or `None` if that is the training covariance."""
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Version 0.2 kept no `concentration`. Only the estimates of finite-size effects need its value."""
+        super().__setstate__({"concentration": None if state["per_scale"] else 1.0} | state)
+
     def _factor(self) -> Floats:
         """On all the weights. Where the test inputs are training's, their variances follow its scale."""
         return 1 + self.per_scale * (self.scale - 1)
@@ -152,7 +156,7 @@ def shift_weights(shift: Shift, directions: Directions, teacher: Floats | Target
     shift, directions, teacher = on_host((shift, directions, teacher))
     values, shares, scale = directions
     per_scale = float(shift.covariance is None)
-    if isinstance(teacher, TargetPower) and shift.covariance is None:
+    if isinstance(teacher, TargetPower) and teacher.test_power is not None and shift.covariance is None:
         return _between_powers(values, shares, teacher)
     if isinstance(teacher, TargetPower):
         teacher = coordinates(teacher.power, values)

@@ -1,7 +1,4 @@
-"""Distributions of eigenvalues, and the teachers that go with them."""
-
-import abc
-from typing import NamedTuple, TypeAlias
+"""The kinds of spectrum: one eigenvalue, a power law, a list, and the few nodes that stand for a list."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,193 +7,20 @@ from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, precisi
 from jlc.numerics.measures import Measure, Point
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.pareto import Pareto
-from jlc.numerics.records import Record, broadcast, static
-from jlc.problem.checks import NON_NEGATIVE, POSITIVE, checked_length, count, eigenvalue_list, number_list, set_numbers
+from jlc.numerics.records import broadcast, static
+from jlc.problem.checks import POSITIVE, count, eigenvalue_list, set_numbers
 from jlc.problem.covariance import diagonalise
-from jlc.problem.lists import WeightedList, compress_list
-
-
-class Target(Record):
-    """A teacher in a form that only its own kind of spectrum can read."""
-
-
-ListedTeacher: TypeAlias = Floats | Target
-"""A teacher that differs between eigenvalues. An array holds its coordinate along each."""
-
-
-class Modes(NamedTuple):
-    """Groups of equal eigenvalues s, along a last axis."""
-
-    eigenvalues: Floats
-    weights: Floats
-    """Each group's share of the dimension. They sum to 1."""
-    power: Floats
-    """weights·w²·s: the part of the noiseless labels' variance that lies in each group."""
-
-
-class Directions(NamedTuple):
-    """The groups of eigenvalues that the entries of a shift refer to. They equal `scale`·`values`."""
-
-    values: Floats
-    weights: Floats
-    scale: Floats | float
-
-
-class TargetPower(Target):
-    """A teacher given by w²s for each listed eigenvalue, which stays fixed when the eigenvalue changes.
-
-    `Task.from_kernel` holds traced numbers in this form. It counts the power on zero eigenvalues as noise.
-    """
-
-    power: Floats
-    test_power: Floats | None
-    """The same for the teacher of the task's `Shift`, if that has one."""
-
-
-def coordinates(power: Floats, values: Floats) -> Floats:
-    """The teacher w = √(power/s) that puts this power on each eigenvalue, or 0 on a zero one."""
-    xp = namespace(power, values)
-    zero = values == 0
-    if xp is np and not zero.any():
-        return np.sqrt(power / values)
-    squared = xp.where(zero, 0, power) / xp.where(zero, 1, values)
-    if xp is not np:
-        # The root has an infinite slope at zero power, though the error's is finite.
-        squared = squared + xp.where(squared == 0, float(precision().tiny) ** 0.5, 0)
-    return xp.sqrt(squared)
-
-
-class Spectrum(Record):
-    """A distribution of eigenvalues.
-
-    A subclass gives `quadrature`. Its `modes` follow from that, and from them its moments, its compression,
-    its lists for simulation, and teachers and shifts with an entry for each node.
-    """
-
-    @abc.abstractmethod
-    def quadrature(self) -> tuple[ArrayLike, ArrayLike]:
-        """Eigenvalues and their weights, as two flat arrays."""
-
-    def modes(self, teacher: ListedTeacher | None = None) -> Modes:
-        """The eigenvalues, their weights, and the power of a teacher with a coordinate for each, or else of w = 1.
-
-        >>> jlc.Empirical([4, 1], multiplicities=[1, 3]).modes(np.array([1, 2])).power.tolist()
-        [1.0, 3.0]
-        """
-        values, weights = self._list()
-        if teacher is None:
-            return Modes(values, weights, weights * values)
-        if isinstance(teacher, TargetPower):
-            return Modes(values, weights, weights * on_host(teacher.power))
-        return Modes(values, weights, weights * values * on_host(teacher) ** 2)
-
-    def eigenvalues(self, n: int) -> Floats:
-        """A list of `n` eigenvalues with this distribution: its quantiles, largest first."""
-        values, _ = self._list()
-        indices = self._indices(count("n", n))
-        return namespace(values, indices).asarray(values)[indices]
-
-    def _list(self) -> tuple[Floats, Floats]:
-        """The checked quadrature, with weights that sum to 1."""
-        values, weights = self.quadrature()
-        name = f"{type(self).__name__}.quadrature()"
-        values = number_list(f"the nodes of {name}", values, NON_NEGATIVE)
-        weights = number_list(f"the weights of {name}", weights, NON_NEGATIVE, values.size)
-        return values, _normalised(weights)
-
-    def _indices(self, n: int) -> Floats:
-        """Which of the modes each of `eigenvalues(n)` belongs to."""
-        values, weights = self._list()
-        xp = namespace(values, weights)
-        order = xp.argsort(-values)
-        cumulative = xp.cumsum(xp.asarray(weights)[order])
-        return order[xp.searchsorted(cumulative, (np.arange(n) + 0.5) / n)]
-
-    def _checked_teacher(self, teacher: ListedTeacher) -> ListedTeacher:
-        """Refuse a teacher that does not have an entry for each mode."""
-        size = self._list()[0].size
-        if isinstance(teacher, TargetPower) and teacher.power.size == size:
-            return teacher
-        if isinstance(teacher, Target):
-            raise _foreign_teacher()
-        return checked_length("teacher", teacher, size)
-
-    def _listed_teacher(self, teacher: ListedTeacher, n: int) -> Floats:
-        """The teacher's coordinate along each of `eigenvalues(n)`."""
-        if isinstance(teacher, TargetPower):
-            teacher = coordinates(on_host(teacher.power), self._list()[0])
-        indices = self._indices(n)
-        return namespace(teacher, indices).asarray(teacher)[indices]
-
-    def _directions(self, listed: int | None) -> Directions:
-        """For a shift that has `listed` entries, or single numbers for all directions."""
-        return Directions(*self._list(), scale=1.0)
-
-    def _moments(self) -> tuple[Floats, Floats, Floats]:
-        """E[s], E[s²]/E[s]², and the share of nonzero eigenvalues."""
-        values, weights, power = self.modes()
-        mean = power.sum(-1)
-        relative = values / mean[..., None]
-        return mean, (weights * relative * relative).sum(-1), (weights * (values > 0)).sum(-1)
-
-    def _measure(self, teacher: ListedTeacher | None = None, sharp_top: bool = False) -> tuple[Measure, Floats]:
-        """The positive eigenvalues as a solver needs them, with the teacher's power, and their share of all.
-
-        `sharp_top` is for gradient descent, whose large steps tell the largest eigenvalues apart.
-        """
-        return self._nodes(teacher, sharp_top)
-
-    def _nodes(self, teacher: ListedTeacher | None, sharp_top: bool) -> tuple[Nodes, Floats]:
-        given = WeightedList(*self._list(), None) if teacher is None else WeightedList(*self.modes(teacher))
-        return compress_list(given, sharp_top=sharp_top, fixed_power=isinstance(teacher, TargetPower))
-
-    def _compress(self, teacher: ListedTeacher | None) -> tuple["Spectrum", ListedTeacher | None]:
-        """An equal spectrum of few nodes, and the teacher carried over to it."""
-        nodes, rank = self._nodes(teacher, sharp_top=True)
-        plain_origin, teacher_origin = (None, None) if nodes.origin is None else nodes.origin
-        spectrum = Compressed._unchecked(
-            nodes=nodes.nodes, weights=nodes.weights, rank=rank, origin=plain_origin, sharp_top=True
-        )
-        if teacher is None:
-            return spectrum, None
-        return spectrum, CompressedTeacher._unchecked(power=nodes.power, origin=teacher_origin)
-
-    def _size(self, dim: Floats) -> Floats:
-        """The dimension that a solver works with."""
-        return dim
-
-    def _reach(self) -> Floats | None:
-        """For an infinite spectrum, the most degrees of freedom at which its measure is exact."""
-        return None
-
-
-def _normalised(weights: Floats) -> Floats:
-    total = weights.sum()
-    return weights / (total + (total == 0))
-
-
-def _foreign_teacher() -> ValueError:
-    return ValueError("the teacher of a compressed, kernel or power-law task goes with that task's spectrum only")
-
-
-class Parametric(Spectrum):
-    """A spectrum with a few numbers that broadcast. It has nothing to compress, and no list for a teacher to follow."""
-
-    def _list(self) -> tuple[Floats, Floats]:
-        xp = namespace(self)
-        values, weights = self.quadrature()
-        return xp.asarray(values), xp.asarray(weights)
-
-    def _checked_teacher(self, teacher: ListedTeacher) -> ListedTeacher:
-        if isinstance(teacher, Target):
-            raise _foreign_teacher()
-        raise ValueError(
-            f"teacher must be one number for {type(self).__name__} eigenvalues, got shape {teacher.shape}: "
-            "list them with Empirical(spectrum.eigenvalues(dim))"
-        )
-
-    def _compress(self, teacher: ListedTeacher | None) -> tuple[Spectrum, ListedTeacher | None]:
-        return self, teacher
+from jlc.problem.modes import (
+    Directions,
+    ListedTeacher,
+    Modes,
+    Parametric,
+    Spectrum,
+    Summary,
+    Target,
+    foreign_teacher,
+    normalised,
+)
 
 
 class Isotropic(Parametric):
@@ -217,8 +41,8 @@ class Isotropic(Parametric):
         size = listed or 1
         return Directions(np.ones(size), np.full(size, 1 / size), self.scale)
 
-    def _moments(self) -> tuple[Floats, Floats, Floats]:
-        return self.scale, np.ones(()), np.ones(())
+    def _moments(self) -> Summary:
+        return Summary(self.scale, np.ones(()), np.ones(()))
 
     def _measure(self, teacher: ListedTeacher | None = None, sharp_top: bool = False) -> tuple[Measure, Floats]:
         return Point(self.scale), np.ones(())
@@ -264,7 +88,7 @@ class PowerLaw(Parametric):
         values = values / xp.where(is_tail & (decay < 1), 1 - decay, 1)
         return Directions(values, np.append(_QUANTILE_WEIGHTS, np.exp(-_DEEPEST)), self.scale)
 
-    def _moments(self) -> tuple[Floats, Floats, Floats]:
+    def _moments(self) -> Summary:
         """E[sᵏ] = scaleᵏ/(1 − k·decay), which is infinite from decay 1/k on."""
         xp = namespace(self)
         has_mean = self.decay < 1
@@ -272,7 +96,7 @@ class PowerLaw(Parametric):
         has_variance = self.decay < 0.5
         decay = xp.where(has_variance, self.decay, 0)
         concentration = (1 - decay) ** 2 / (1 - 2 * decay)
-        return xp.where(has_mean, mean, np.inf), xp.where(has_variance, concentration, np.inf), np.ones(())
+        return Summary(xp.where(has_mean, mean, np.inf), xp.where(has_variance, concentration, np.inf), np.ones(()))
 
     def _measure(self, teacher: ListedTeacher | None = None, sharp_top: bool = False) -> tuple[Measure, Floats]:
         if sharp_top:
@@ -324,7 +148,7 @@ class Empirical(Spectrum):
         values = on_host(self.values)
         if self.multiplicities is None:
             return values, np.full(values.shape, 1 / values.size)
-        return values, _normalised(on_host(self.multiplicities))
+        return values, normalised(on_host(self.multiplicities))
 
     def _indices(self, n: int) -> np.ndarray:
         if not is_concrete(self.multiplicities):
@@ -366,10 +190,18 @@ class Compressed(Spectrum):
     sharp_top: bool = static(default=False)
     """Whether the nodes keep the largest eigenvalues apart. Those in a pickle from version 0.2 do not."""
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Version 0.1 pickled one `measure`, with the teacher's squares in it. Its task takes those over."""
+        if "measure" in state:
+            old = vars(state["measure"])
+            state = {"rank": state["rank"], "_squares": old["tilted"]}
+            state |= {"nodes": old["nodes"], "weights": old["weights"], "origin": None}
+        super().__setstate__(state)
+
     def quadrature(self) -> tuple[Floats, Floats]:
         return self._list()
 
-    def modes(self, teacher: ListedTeacher | None = None) -> Modes:
+    def _modes(self, teacher: ListedTeacher | None) -> Modes:
         nodes, rank = self._nodes(teacher, sharp_top=False)
         return Modes(*self._list(), namespace(nodes, rank).append(nodes.power * rank, 0))
 
@@ -387,7 +219,7 @@ class Compressed(Spectrum):
         if isinstance(teacher, CompressedTeacher) and teacher.power.shape == self.weights.shape:
             return teacher
         if isinstance(teacher, Target):
-            raise _foreign_teacher()
+            raise foreign_teacher()
         raise ValueError(
             "a compressed spectrum has no list for a teacher to follow: give the teacher before compress()"
         )
@@ -395,13 +227,13 @@ class Compressed(Spectrum):
     def _directions(self, listed: int | None) -> Directions:
         raise ValueError("a compressed spectrum has no directions to shift: give the task its test before compress()")
 
-    def _moments(self) -> tuple[Floats, Floats, Floats]:
+    def _moments(self) -> Summary:
         nodes, weights, rank, origin = on_host((self.nodes, self.weights, self.rank, self.origin))
         first, second = (0, 0) if origin is None else origin
         mean = (weights * nodes).sum() + first
         relative = nodes / mean
         concentration = (weights * relative * relative).sum() + second / mean / mean
-        return rank * mean, concentration / rank, rank
+        return Summary(rank * mean, concentration / rank, rank)
 
     def _nodes(self, teacher: ListedTeacher | None, sharp_top: bool) -> tuple[Nodes, Floats]:
         if sharp_top and not self.sharp_top:
@@ -415,5 +247,16 @@ class Compressed(Spectrum):
         origin = None if plain_origin is None else namespace(self, teacher).stack([plain_origin, teacher_origin])
         return Nodes(nodes, weights, power, origin), self.rank
 
-    def _compress(self, teacher: ListedTeacher | None) -> tuple[Spectrum, ListedTeacher | None]:
-        return self, teacher
+
+def compressed(spectrum: Spectrum, teacher: ListedTeacher | None) -> tuple[Spectrum, ListedTeacher | None]:
+    """An equal spectrum of few nodes, and the teacher carried over to it."""
+    if isinstance(spectrum, Parametric | Compressed):
+        return spectrum, teacher
+    nodes, rank = spectrum._nodes(teacher, sharp_top=True)
+    plain_origin, teacher_origin = (None, None) if nodes.origin is None else nodes.origin
+    spectrum = Compressed._unchecked(
+        nodes=nodes.nodes, weights=nodes.weights, rank=rank, origin=plain_origin, sharp_top=True
+    )
+    if teacher is None:
+        return spectrum, None
+    return spectrum, CompressedTeacher._unchecked(power=nodes.power, origin=teacher_origin)

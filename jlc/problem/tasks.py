@@ -1,7 +1,5 @@
 """The data distribution and its target."""
 
-from typing import cast
-
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,19 +19,10 @@ from jlc.problem.checks import (
     set_numbers,
 )
 from jlc.problem.covariance import diagonalise
+from jlc.problem.modes import ListedTeacher, OwnTarget, Spectrum, Target, TargetPower, coordinates
 from jlc.problem.power_laws import PowerLawModes, PowerLawTarget
 from jlc.problem.shifts import CompressedShift, Shift, ShiftWeights, shift_weights
-from jlc.problem.spectra import (
-    CompressedTeacher,
-    Empirical,
-    Isotropic,
-    ListedTeacher,
-    PowerLaw,
-    Spectrum,
-    Target,
-    TargetPower,
-    coordinates,
-)
+from jlc.problem.spectra import CompressedTeacher, Empirical, Isotropic, PowerLaw, compressed
 
 _SUMMABLE = Rule("above 1 and finite, unless dim is finite", lambda x: (x > 1) & (x < np.inf))
 _INFINITE = Rule("infinite, as the spectrum has no last mode", lambda x: x == np.inf)
@@ -50,7 +39,7 @@ class Task(Record):
         dim: The input dimension, any positive number.
         spectrum: The eigenvalues of Σ.
         teacher: The coordinate of w for each listed eigenvalue, or one number for all directions.
-            `None` averages over w ~ N(0, I).
+            `None` averages over w ~ N(0, I), unless the spectrum's class gives its own `modes`.
         noise_variance: The variance of the label noise.
         test: A `Shift`, if errors are to be measured on another distribution.
     """
@@ -76,17 +65,22 @@ class Task(Record):
         self.spectrum = spectrum
         set_numbers(self, noise_variance=noise_variance)
         if test is not None:
-            _check_shift(test, has_teacher=teacher is not None)
+            _check_shift(test, has_teacher=self.teacher is not None)
             _check_directions(test, spectrum)
         self.test = test
         self.link = None
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        """In a pickle from version 0.2, a compressed teacher holds `weights`: its power over the nodes."""
+        """Earlier versions compressed the squared teacher, and not its power. In 0.1 the spectrum held that."""
         super().__setstate__(state)
-        if isinstance(self.teacher, CompressedTeacher) and "weights" in vars(self.teacher):
-            fields = vars(self.teacher)
-            fields["power"] = fields.pop("weights") * vars(self.spectrum)["nodes"]
+        squares = None
+        if isinstance(self.teacher, CompressedTeacher):
+            squares = vars(self.teacher).get("weights")
+        elif self.teacher is None and "test" not in state:
+            squares = vars(self.spectrum).get("_squares")
+        if squares is not None:
+            power = squares * vars(self.spectrum)["nodes"]
+            vars(self)["teacher"] = CompressedTeacher._unchecked(power=power, origin=None)
 
     def with_link(self, function: str | Activation) -> "Task":
         """The task with a nonlinear teacher: y = function(w·x/√dim) + noise.
@@ -97,7 +91,7 @@ class Task(Record):
 
     def compress(self) -> "Task":
         """An equivalent task of a few hundred nodes, to reuse in many calls. It cannot be simulated."""
-        spectrum, listed = self.spectrum._compress(self._listed_teacher())
+        spectrum, listed = compressed(self.spectrum, self._listed_teacher())
         if spectrum is self.spectrum:
             return self
         test = self.test
@@ -114,15 +108,19 @@ class Task(Record):
 
     def _teacher_scale(self) -> Floats | float:
         """The teacher, if it is one number for all directions, and otherwise 1."""
-        return (
-            1.0 if self.teacher is None or self._listed_teacher() is not None else cast(Floats, on_host(self.teacher))
-        )
+        is_one_number = self.teacher is not None and self._listed_teacher() is None
+        return on_host(self.teacher) if is_one_number else 1.0
 
     def _signal_variance(self) -> Floats:
         """E[w²s], the variance of w·x/√dim."""
         listed = self._listed_teacher()
-        power = self.spectrum._moments()[0] if listed is None else self.spectrum.modes(listed).power.sum(-1)
-        return self._teacher_scale() ** 2 * on_host(power)
+        if listed is None:
+            return self._teacher_scale() ** 2 * on_host(self.spectrum._moments().mean)
+        values, _, power = self.spectrum._modes(listed)
+        if isinstance(listed, TargetPower):
+            # Power on a zero eigenvalue is already counted as noise.
+            power = power * (values > 0)
+        return power.sum(-1)
 
     def _size(self) -> Floats:
         """`dim`, or the finite dimension that stands for an infinite spectrum."""
@@ -135,15 +133,13 @@ class Task(Record):
         if isinstance(self.test, CompressedShift):
             return self.test.weights
         directions = self.spectrum._directions(self.test._listed())
-        if (
-            isinstance(self.spectrum, PowerLaw)
-            and self.test.covariance is None
-            and not is_concrete(self.spectrum.decay)
-        ):
-            # A concrete decay from 1 on was refused.
+        keeps_inputs = self.test.covariance is None
+        if keeps_inputs and isinstance(self.spectrum, PowerLaw) and not is_concrete(self.spectrum.decay):
+            # From decay 1 on, another teacher's error is infinite. A concrete one was refused.
             finite = self.spectrum.decay[..., None] < 1
             directions = directions._replace(values=mark(directions.values, finite, np.nan))
-        return shift_weights(self.test, directions, cast(Floats | TargetPower | None, self.teacher))
+        teacher = self.spectrum._target_power(self.teacher) if isinstance(self.teacher, Target) else self.teacher
+        return shift_weights(self.test, directions, teacher)
 
     def _test_noise(self) -> Floats | None:
         return None if self.test is None else self.test.noise_variance
@@ -193,21 +189,12 @@ class Task(Record):
         noise = numbers("noise_variance", noise_variance, rules(Task)["noise_variance"])
         dim = float(values.size) if repeats is None else repeats.sum()
 
-        def unlearnable(power: Floats) -> Floats | float:
-            """The power on zero eigenvalues."""
-            zero = values == 0
-            if is_concrete(zero) and not zero.any():
-                return 0.0
-            return (namespace(zero, power).where(zero, power, 0) * (1 if repeats is None else repeats)).sum()
-
         test_power = None
         if test is not None:
             _check_shift(test, has_teacher=True)
             test._check_length(values.size)
-            test_teacher = None
             if test.teacher is not None:
                 test_power = number_list("the test teacher", test.teacher, NON_NEGATIVE, values.size)
-                test_teacher = coordinates(test_power, values)
             labelling_power = power if test_power is None else test_power
             covariance = None
             if test.covariance is not None:
@@ -215,8 +202,8 @@ class Task(Record):
             test_noise = None
             if test.noise_variance is not None or test.teacher is not None:
                 test_noise = noise if test.noise_variance is None else test.noise_variance
-                test_noise = test_noise + unlearnable(labelling_power)
-            test = Shift(covariance, test_teacher, test_noise)
+                test_noise = test_noise + _unlearnable(labelling_power, values, repeats)
+            test = Shift(covariance, None if test_power is None else coordinates(test_power, values), test_noise)
 
         if is_concrete(values, power):
             teacher = coordinates(power, values)
@@ -224,7 +211,7 @@ class Task(Record):
             # Through √(power/s), a derivative would be a difference of huge terms.
             teacher = TargetPower(power * dim, None if test_power is None else test_power * dim)
         spectrum = Empirical._unchecked(values=values * dim, multiplicities=repeats)
-        return Task(dim, spectrum, teacher, noise + unlearnable(power), test)
+        return Task(dim, spectrum, teacher, noise + _unlearnable(power, values, repeats), test)
 
     @staticmethod
     def from_power_law(
@@ -278,7 +265,7 @@ class Task(Record):
 
 def _checked_teacher(teacher: ArrayLike | Target | None, spectrum: Spectrum) -> ListedTeacher | None:
     if teacher is None:
-        return None
+        return OwnTarget() if spectrum._has_teacher() else None
     if isinstance(teacher, Target):
         return spectrum._checked_teacher(teacher)
     teacher = numbers("teacher", teacher, FINITE)
@@ -307,6 +294,14 @@ def _check_directions(test: Shift, spectrum: Spectrum) -> None:
         unequal = ~np.isclose(shares[:, None], shares, atol=0)
         if np.asarray(test.covariance)[unequal].any():
             raise ValueError("the test covariance can couple only eigenvalues of equal multiplicity")
+
+
+def _unlearnable(power: Floats, values: Floats, repeats: Floats | None) -> Floats | float:
+    """The power on zero eigenvalues."""
+    zero = values == 0
+    if is_concrete(zero) and not zero.any():
+        return 0.0
+    return (namespace(zero, power).where(zero, power, 0) * (1 if repeats is None else repeats)).sum()
 
 
 def _kernel_test_covariance(covariance: Floats, values: Floats, power: Floats, test_power: Floats) -> Floats:
