@@ -45,7 +45,7 @@ def test_one_pass_under_a_shift_follows_the_exact_recursion():
         moved = TEST_TEACHER - TEACHER
         expected.append((TEST_VALUES * (square + 2 * moved * mean + moved**2)).mean())
         loss = (VALUES * square).mean() + noise
-        square = square * (1 - 2 * step + (1 + 1 / batch) * step**2) + rate**2 * VALUES * loss / batch
+        square = square * (1 - 2 * step + (1 + 1 / batch) * step**2) + rate * step * loss / batch
         mean = mean * (1 - step)
 
     steps = [0, 1, 5, 13, 40]

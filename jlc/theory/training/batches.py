@@ -28,7 +28,6 @@ from jlc.numerics.arrays import Floats, divide, dot, is_concrete
 from jlc.problem.models import Model
 from jlc.problem.training import SGD
 from jlc.theory.chain import overlaps
-from jlc.theory.chain.arithmetic import size
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.shares import State
 from jlc.theory.shift import constant_row, teacher_product
@@ -97,8 +96,7 @@ class BatchSolver(DescentSolver):
             if system.shift is None:
                 without_noise = _train_less_noise(readout)
             else:
-                forcing = full_batch.forcing(transforms("full_batch").test_resolvent)
-                without_noise = noise.contour.sum(forcing, size(forcing))
+                without_noise = noise.contour.sum(full_batch.forcing(transforms("full_batch").test_resolvent))
             if target.mean is not None:
                 without_noise += Sum.exact(target.mean.test_gain**2 * readout.train_of_mean().value)
             excess = readout.excess() + added - without_noise
@@ -202,38 +200,37 @@ class _Noise(NamedTuple):
             rows.append(d + omega)
         return jnp.concatenate(rows) / self.rate
 
-    def difference(self, values: Array, one: int = 0, other: int = 1) -> Array:
+    def difference(self, values: Array, one: int = 0, other: int = 1) -> Sum:
         """A divided difference in γz, between two of z₊, z₋ and z₁."""
         values, z = (rows.reshape(-1, *self.contour.nodes.shape) for rows in (values, self.rate * self.ridges()))
-        return divide(values[one] - values[other], z[one] - z[other], z[one] != z[other])
+        return (Sum.exact(values[one]) - Sum.exact(values[other])) * divide(1, z[one] - z[other], z[one] != z[other])
 
-    def forcing(self, resolvent: Array) -> Array:
+    def forcing(self, resolvent: Array) -> Sum:
         """Φ"""
-        omega, d = self.contour.nodes, self.d
+        omega = self.contour.nodes
+        d = self.d
         first = self.difference(resolvent)
         if d is not None:
             _, far, of_mean = (self.rate * self.ridges()).reshape(3, *omega.shape)
-            second = (self.difference(resolvent, 2, 0) - first) / (of_mean - far)
-            first = (1 - 2 * d - d * d / omega) * first - 2 * d * (1 + d / omega) * (1 + omega) * second
-        return first / (self.rate * (1 + self.inverse_batch))
+            second = (self.difference(resolvent, 2, 0) - first) * (1 / (of_mean - far))
+            first = first * (1 - 2 * d - d * d / omega) - second * (2 * d * (1 + d / omega) * (1 + omega))
+        return first * (1 / (self.rate * (1 + self.inverse_batch)))
 
     def errors(self, at: _Transforms, mean: Mean | None) -> tuple[Sum, Sum]:
         """The training error, and Σ c·{Φ(G̃) − P·q̃[z₊,z₋]/(B+1)} with the whole error of the mean's mode."""
         per_batch = -self.rate * self.inverse_batch / (1 + self.inverse_batch)
         forcing = self.forcing(at.resolvent)
-        feedback = per_batch * self.difference(at.z_freedom)
+        feedback = per_batch * self.difference(at.z_freedom).value
         test_forcing = self.forcing(at.test_resolvent)
-        test_feedback = per_batch * self.difference(at.test_q)
+        test_feedback = per_batch * self.difference(at.test_q).value
         if mean is not None:
             mean_forcing, mean_feedback = self._of_mean(mean)
-            forcing += mean_forcing
+            forcing += Sum.exact(mean_forcing)
             feedback += mean_feedback
-            test_forcing += mean.test_gain**2 * mean_forcing
+            test_forcing += Sum.exact(mean.test_gain**2 * mean_forcing)
             test_feedback += mean.test_gain**2 * mean_feedback
-        train = forcing / (1 - feedback)
-        fed_back = test_feedback * train
-        added = self.contour.sum(test_forcing + fed_back, size(test_forcing) + size(fed_back))
-        return self.contour.sum(train, size(train)), added
+        train = forcing * (1 / (1 - feedback))
+        return self.contour.sum(train), self.contour.sum(test_forcing + train * test_feedback)
 
     def _of_mean(self, mean: Mean) -> tuple[Array, Array]:
         """Its forcing and feedback. A constant feature adds no noise to its own gradient, so with h = γρ the latter is

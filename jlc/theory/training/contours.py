@@ -26,10 +26,10 @@ class Contour(NamedTuple):
     weights: Array
     shares: Array
 
-    def sum(self, terms: Array, magnitudes: Array) -> Sum:
-        """The mean over the rules of 2·Re Σ weights·terms. The terms are themselves sums, of these `magnitudes`."""
-        weights = 2 * self.shares[:, None, None] * self.weights
-        return Sum((weights * terms).real.sum(), (size(weights) * magnitudes).sum())
+    def sum(self, terms: Sum) -> Sum:
+        """The mean over the rules of 2·Re Σ weights·terms."""
+        weighted = terms * (2 * self.shares[:, None, None] * self.weights)
+        return Sum(weighted.value.real.sum(), weighted.magnitude.sum())
 
     def importance(self) -> Array:
         """How much each node counts, relative to the one that counts most."""

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import precision
+from jlc.theory.chain.arithmetic import size
 
 _ROUNDINGS = 4
 """The error of a sum, in units of ε times the sum of its terms' magnitudes."""
@@ -21,7 +22,7 @@ _NEGLIGIBLE = 1e-12
 
 @dataclass(frozen=True)
 class Sum:
-    """A sum of terms of either sign, which cannot itself be negative."""
+    """A sum whose terms may cancel."""
 
     value: Array
     magnitude: Array
@@ -29,13 +30,16 @@ class Sum:
 
     @staticmethod
     def exact(value: Array | float) -> "Sum":
-        return Sum(jnp.asarray(value), jnp.asarray(value))
+        return Sum(jnp.asarray(value), size(jnp.asarray(value)))
 
     def __add__(self, other: "Sum") -> "Sum":
         return Sum(self.value + other.value, self.magnitude + other.magnitude)
 
     def __sub__(self, other: "Sum") -> "Sum":
         return Sum(self.value - other.value, self.magnitude + other.magnitude)
+
+    def __mul__(self, factor: Array | float) -> "Sum":
+        return Sum(self.value * factor, self.magnitude * size(jnp.asarray(factor)))
 
     def rounding(self) -> Array:
         return _ROUNDINGS * precision().eps * self.magnitude
@@ -44,7 +48,7 @@ class Sum:
         return self.rounding() <= jnp.maximum(_ACCURACY * self.value, _NEGLIGIBLE * self.magnitude)
 
     def cleaned(self) -> Array:
-        """The value, or 0 where it is only rounding. Its derivatives are kept."""
+        """The value of an error, or 0 where it is only rounding. Its derivatives are kept."""
         return self.value - jax.lax.stop_gradient(jnp.where(self.value < self.rounding(), self.value, 0))
 
 
