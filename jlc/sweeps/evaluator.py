@@ -114,6 +114,8 @@ def _loop(program: Program, axes: list[Array], cursor: Array, *, mesh: Mesh, siz
                 jax.lax.dynamic_update_index_in_dim(buffer, result[None], index, 0)
                 for buffer, result in zip(state.buffers, results, strict=True)
             ]
+            if signs is None:
+                return state._replace(buffers=buffers)
             counts = _counted(state.counts, jnp.where(offsets < count, signs.flags, 0))
             return _State(buffers, counts, jnp.maximum(state.ratios, signs.ratio))
 
@@ -150,7 +152,7 @@ def _coordinates(axes: list[Array], cursor: Array, offsets: Array) -> list[Array
     return columns
 
 
-def _batch(program: Program, columns: list[Array]) -> tuple[list[Array], Signs]:
+def _batch(program: Program, columns: list[Array]) -> tuple[list[Array], Signs | None]:
     if len(columns[0]) > 1:
         return jax.vmap(lambda point: watched(program, point))(columns)
     # Without vmap, a conditional runs only the branch that it takes.

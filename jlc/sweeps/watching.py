@@ -55,12 +55,13 @@ class _Value(NamedTuple):
     """
 
 
-def watched(program: Program, point: list[Array]) -> tuple[list[Array], Signs]:
-    """The leaves of the program's result, and the signs."""
-    watcher = _Watcher(Signs(jnp.zeros((), np.int32), jnp.zeros(())))
+def watched(program: Program, point: list[Array]) -> tuple[list[Array], Signs | None]:
+    """The leaves of the program's result, and the signs, or `None` if the program has nothing to watch."""
+    unseen = Signs(jnp.zeros((), np.int32), jnp.zeros(()))
+    watcher = _Watcher(unseen)
     inputs = [*map(_Value, program.constants), *map(_followed, point)]
     results = watcher.used(watcher.evaluate(program.computation.jaxpr, inputs))
-    return list(map(jnp.asarray, results)), watcher.signs
+    return list(map(jnp.asarray, results)), None if watcher.signs is unseen else watcher.signs
 
 
 class _Watcher:
