@@ -10,7 +10,7 @@ import typer
 import jlc
 from jlc.cli.flags import METRICS, Metric, Problem, number, number_range, with_problem
 from jlc.cli.reports import PICTURES, picture, print_table, show
-from jlc.cli.training import check_metric, describe_training
+from jlc.cli.training import describe_training
 from jlc.files.writing import check_destination, save_columns
 
 _ROWS = 24
@@ -38,6 +38,7 @@ def curve(
     """Predict a learning curve, and optionally check it by simulation."""
     import jax
 
+    from jlc.theory.prediction import require_metric
     from jlc.theory.status import warn_of
 
     check_destination("--output", output, (".csv", ".json"), *problem.files)
@@ -45,7 +46,7 @@ def curve(
     axis, text = _axis(problem, samples)
     given = None if text is None else number_range(f"--{axis}", text, _ROWS)
     task, model = problem.build() if axis == "samples" else problem.build(**{axis: given})
-    check_metric(metric, model)
+    require_metric(metric, task, model)
     sizes = _default_sizes(task, model) if given is None else given
     if axis == "samples" and sizes.min() <= 0:
         raise ValueError(f"--samples must be positive, got {sizes.min():g}")

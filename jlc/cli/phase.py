@@ -10,7 +10,6 @@ import jlc
 from jlc.cli.flags import METRICS, Metric, Problem, number_range, with_problem
 from jlc.cli.reports import PICTURES, picture, show
 from jlc.cli.training import NAMES as TRAINING
-from jlc.cli.training import check_metric
 from jlc.files.writing import check_destination, replacing, save_columns
 
 _NAMES = ("samples", "dim", "decay", "noise_variance", "width", "depth", "layer_decay", "ridge", "prior_variance")
@@ -36,6 +35,7 @@ def phase(
     from jlc.problem.checks import POSITIVE, WIDTH, numbers
     from jlc.sweeps.hosts import on_leader
     from jlc.sweeps.netcdf import check_netcdf
+    from jlc.theory.prediction import require_metric
 
     if output is None and plot is None:
         raise ValueError("the diagram needs somewhere to go: add --plot FILE.png, --output FILE.nc, or both")
@@ -46,10 +46,10 @@ def phase(
         check_netcdf(axes)
     # Inside the sweep the axes are traced, where a bad value would only give NaN.
     for end in np.min, np.max:
-        _, model = problem.build(**{name: end(values) for name, values in axes.items()})
+        task, model = problem.build(**{name: end(values) for name, values in axes.items()})
         if "depth" in axes:
             model._require_linear("an axis of depths", "give --depth, and vary something else")
-        check_metric(metric, model)
+        require_metric(metric, task, model)
     trained = any(name in axes or getattr(problem, name) is not None for name in TRAINING)
     numbers("samples", axes.get("samples", samples), WIDTH if trained else POSITIVE)
 

@@ -1,14 +1,10 @@
 """Results on the terminal and in pictures."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-import jlc
 from jlc.files.writing import replacing
 
 PICTURES = (".png", ".pdf", ".svg")
@@ -46,11 +42,3 @@ def show(cell: Any) -> str:
     if isinstance(cell, str):
         return cell
     return f"{float(cell):.0f}" if float(cell).is_integer() and abs(cell) < 1e12 else f"{float(cell):.5g}"
-
-
-def warn_unsolved(status: Any) -> None:
-    """Say why any value is NaN."""
-    status = np.asarray(status)
-    if status.any():
-        cause = jlc.Status(int(status[status != 0][0])).name.lower().replace("_", " ")
-        warnings.warn(f"{np.count_nonzero(status)} of {status.size} points are NaN: {cause}", stacklevel=2)

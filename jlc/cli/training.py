@@ -35,11 +35,6 @@ def check_bounded(task: "jlc.Task", model: "jlc.Model") -> None:
         raise ValueError("--layer-decay is unbounded, so no rate is stable: use --time for gradient flow")
 
 
-def check_metric(metric: str, model: "jlc.Model") -> None:
-    if metric == "gibbs_error" and model.training is not None:
-        raise ValueError("--metric gibbs_error needs a posterior, which training lacks: choose another")
-
-
 def describe_training(model: "jlc.Model") -> str:
     """A line for a title, or nothing."""
     if not isinstance(sgd := model.training, jlc.SGD):

@@ -54,8 +54,7 @@ def decompose(task: Task, model: Model, n_samples: ArrayLike) -> Decomposition:
     """
     system, _ = assemble_padded(task, model, n_samples, Feature.PARTS)
     parts, status, ratio = over_points(_decompose_point, system, system.solver.batching)
-    warn_of(status, ratio)
-    return parts
+    return warn_of(status, ratio, parts)
 
 
 def _decompose_point(system: System) -> tuple[Decomposition, Array, Array | None]:

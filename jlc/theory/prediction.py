@@ -12,7 +12,7 @@ from jlc.problem.tasks import Task
 from jlc.runtime.batching import over_points
 from jlc.theory.assembly import assemble_padded
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
-from jlc.theory.solver import Feature, Fit
+from jlc.theory.solver import Feature, Fit, features_of, solver_for
 from jlc.theory.status import Phase, Status, warn_of
 from jlc.theory.system import System
 from jlc.theory.validity import sanitise, within_range
@@ -60,6 +60,11 @@ def check_metric(metric: object, *others: str) -> tuple[Feature, ...]:
     return (Feature.POSTERIOR,) if metric == "gibbs_error" else ()
 
 
+def require_metric(metric: str, task: Task, model: Model) -> None:
+    """Refuse an error that a prediction for this problem would lack."""
+    solver_for(features_of(task, model).union(check_metric(metric)))
+
+
 def predict(task: Task, model: Model, n_samples: ArrayLike) -> Prediction:
     """The errors of `model` on `task` after `n_samples` samples.
 
@@ -78,8 +83,7 @@ def predict(task: Task, model: Model, n_samples: ArrayLike) -> Prediction:
     if is_padded and not system.solver.learns_layers:
         columns = [0, *(place + 1 for place in places)]
         fields.update(kappa=fields["kappa"][..., columns], mu=fields["mu"][..., columns])
-    warn_of(fields["status"], fields["equivalence_ratio"])
-    return prediction
+    return warn_of(fields["status"], fields["equivalence_ratio"], prediction)
 
 
 def fit_point(system: System, status: Array) -> Fit:

@@ -36,8 +36,7 @@ def max_learning_rate(task: Task, model: Model, n_samples: ArrayLike) -> Array:
     training = training._with(steps=0.0, learning_rate=1.0)
     system = assemble(task, model._trained(training), n_samples, Feature.STABILITY)
     rate, status, ratio = over_points(_at_point, system, system.solver.batching)
-    warn_of(status, ratio)
-    return placed(rate)
+    return placed(warn_of(status, ratio, rate))
 
 
 def _at_point(system: System) -> tuple[Array, Array, Array | None]:
