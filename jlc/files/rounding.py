@@ -22,7 +22,7 @@ def settle_list(path: Path, values: np.ndarray) -> np.ndarray:
     changed = settled != given
     if not changed.any():
         return values
-    _report(path, given[changed], rank=np.count_nonzero(settled))
+    _report(path, given[changed], rank=int(np.count_nonzero(settled)))
     return settled
 
 
@@ -48,7 +48,7 @@ def settle_matrix(path: Path, matrix: np.ndarray) -> np.ndarray:
         is_rounding = scores <= -2 * scores.min()
         # Each of those, as an eigenvalue of the matrix itself.
         dropped = values[is_rounding] / ((vectors[:, is_rounding] / scales[:, None]) ** 2).sum(0)
-        _report(path, dropped, rank=np.count_nonzero(~is_rounding))
+        _report(path, dropped, rank=int(np.count_nonzero(~is_rounding)))
         return (vectors * np.where(is_rounding, 0, values)) @ vectors.T * units
 
     doubtful = ~negligible & (scores < 3) & (values < _COARSEST * values[-1])

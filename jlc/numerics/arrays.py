@@ -1,12 +1,15 @@
 """Small helpers for code that serves both concrete and traced numbers."""
 
+from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.core import Tracer
+from jax.typing import ArrayLike
 
 Floats: TypeAlias = jax.Array | np.ndarray
 """A NumPy array while its value is known, a JAX array or tracer otherwise."""
@@ -14,12 +17,15 @@ Numbers: TypeAlias = Any
 """`Floats`, or a Python number that stands for one."""
 
 
-def is_concrete(*trees: Any) -> bool:
+Tree = TypeVar("Tree")
+
+
+def is_concrete(*trees: object) -> bool:
     """Whether no leaf is being traced by a JAX transformation."""
     return not any(issubclass(kind, Tracer) for kind in set(map(type, jax.tree_util.tree_leaves(trees))))
 
 
-def namespace(*trees: Any) -> ModuleType:
+def namespace(*trees: object) -> ModuleType:
     """NumPy for concrete numbers, so that they stay concrete inside `jit`; else `jax.numpy`."""
     return np if is_concrete(*trees) else jnp
 
@@ -35,7 +41,12 @@ def on_host(tree: Any) -> Any:
     )
 
 
-def is_key(leaf: Any) -> bool:
+def for_kernel(value: ArrayLike) -> Array:
+    """The value as it is, for a field that only compiled code computes with. There it will be a JAX array."""
+    return cast(Array, value)
+
+
+def is_key(leaf: object) -> bool:
     """Whether it is an array of typed random keys."""
     return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
@@ -45,7 +56,7 @@ def precision() -> np.finfo:
     return np.finfo(np.float64 if jax.dtypes.canonicalize_dtype(float) == np.float64 else np.float32)
 
 
-def matmul(left: Numbers, right: Numbers) -> Numbers:
+def matmul(left: Floats, right: Floats) -> Array:
     """A traced product at full precision: accelerators otherwise round float32 operands."""
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
@@ -55,19 +66,19 @@ def product(left: Floats, right: Floats) -> Floats:
     return np.matmul(left, right) if is_concrete(left, right) else matmul(left, right)
 
 
-def dot(left: Numbers, right: Numbers) -> Numbers:
+def dot(left: Floats, right: Floats) -> Array:
     """Σ left·right over the last axis. XLA runs this much faster than a product and a sum."""
     if is_concrete(left, right):
-        return np.vecdot(left, right)
+        return for_kernel(np.vecdot(left, right))
     return jnp.einsum("...k,...k->...", left, right, precision=jax.lax.Precision.HIGHEST)
 
 
-def divide(numerator: Numbers, denominator: Numbers, where: Numbers, otherwise: float = 0) -> Numbers:
+def divide(numerator: ArrayLike, denominator: ArrayLike, where: ArrayLike, otherwise: float = 0) -> Array:
     """A quotient whose unused entries leave no NaN in any derivative."""
     return jnp.where(where, numerator / jnp.where(where, denominator, 1), otherwise)
 
 
-def select(condition: Numbers, chosen: Any, otherwise: Any) -> Any:
+def select(condition: ArrayLike, chosen: Tree, otherwise: object) -> Tree:
     """`jnp.where` on each leaf of two trees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
@@ -79,7 +90,7 @@ def padded_size(count: int, least: int, growth: int = 4) -> int:
     return least
 
 
-def side_by_side(columns: list[Numbers]) -> Numbers:
+def side_by_side(columns: Sequence[ArrayLike]) -> Floats:
     """The columns, broadcast against each other, along a new last axis."""
     if not is_concrete(columns):
         return jnp.stack(jnp.broadcast_arrays(*columns), axis=-1)

@@ -46,8 +46,10 @@ def _chebyshev(x: Floats, count: int) -> Floats:
     """The first polynomials at `x`, one in each row."""
     if isinstance(x, np.ndarray):
         # In place, which takes half the time of NumPy's `chebvander`.
-        table, twice = np.empty((count, x.size)), 2 * x
-        table[0], table[1] = 1, x
+        table = np.empty((count, x.size))
+        table[0] = 1
+        table[1] = x
+        twice = 2 * x
         for degree in range(2, count):
             np.multiply(twice, table[degree - 1], out=table[degree])
             table[degree] -= table[degree - 2]
@@ -98,7 +100,9 @@ def _compress_concrete(values: np.ndarray, weights: np.ndarray, cells: int) -> t
     visited = cell[_runs(cell)]
     if len(visited) > cells:
         order = np.argsort(cell, kind="stable")
-        cell, x, weights = cell.take(order), x.take(order), weights.take(order, axis=1)
+        cell = cell.take(order)
+        x = x.take(order)
+        weights = weights.take(order, axis=1)
     moments = np.zeros((len(weights), cells, _ORDER))
     for first in range(0, values.size, _BLOCK):
         block = slice(first, first + _BLOCK)
@@ -161,7 +165,7 @@ def _compress_traced_values(values: Array, weights: Array) -> tuple[Array, Array
     rows = len(weights)
     nodes, node_weights = _moving_nodes(values, weights)
     too_wide = _Grid.of(values, _TRACED_CELLS).width > _WIDEST_TRACED_CELL
-    block_diagonal = np.eye(rows)[:, :, None] * node_weights.reshape(rows, -1)
+    block_diagonal = node_weights.reshape(rows, -1) * np.eye(rows)[:, :, None]
     return jnp.where(too_wide, jnp.inf, nodes.ravel()), block_diagonal.reshape(rows, -1)
 
 

@@ -7,17 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers
+from jlc.numerics.arrays import for_kernel
 
 
-def log(x: Numbers) -> Numbers:
+def log(x: Array) -> Array:
     """`jnp.log` of a positive, finite, normal number.
 
     XLA's CPU backend calls libm once for each float64 element, which keeps the whole
     surrounding loop scalar. This series is several times as fast there.
     """
     if isinstance(x, np.ndarray):
-        return np.log(x)
+        return for_kernel(np.log(x))
     return _log64(x) if x.dtype == jnp.float64 else jnp.log(x)
 
 
@@ -36,7 +36,8 @@ def _series(x: Array) -> Array:
     exponent = (bits - np.float64(math.sqrt(0.5)).view(np.int64)) >> 52
     mantissa = jax.lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
     ratio = (mantissa - 1) / (mantissa + 1)
-    square, total = ratio * ratio, 0.0
+    square = ratio * ratio
+    total = 0.0
     for power in range(19, 0, -2):
         total = total * square + 2 / power
     return exponent.astype(jnp.int32) * math.log(2) + ratio * total

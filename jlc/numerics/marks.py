@@ -10,12 +10,13 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from jlc.numerics.arrays import Numbers, precision
+from jlc.numerics.arrays import precision
 
 
 @jax.custom_jvp
-def mark(x: Array, ok: Array, otherwise: Numbers) -> Array:
+def mark(x: ArrayLike, ok: ArrayLike, otherwise: ArrayLike) -> Array:
     """`where(ok, x, otherwise)`, with NaN for any derivative that passes where `ok` is false."""
     return jnp.where(ok, x, otherwise)
 
@@ -23,7 +24,9 @@ def mark(x: Array, ok: Array, otherwise: Numbers) -> Array:
 @mark.defjvp
 def _mark_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     ok = primals[1]
-    big, keep = jnp.where(ok, 1.0, float(precision().max)), jnp.where(ok, 1.0, 0.0)
+    big = jnp.where(ok, 1.0, float(precision().max))
+    keep = jnp.where(ok, 1.0, 0.0)
+    # A tangent other than 0 overflows, and ∞·0 is NaN.
     return mark(*primals), tangents[0] * big * big * keep * big * big
 
 
@@ -64,7 +67,8 @@ def saturate(x: Array, where: Array, *, output: bool) -> Array:
     Forward mode needs it on an output, and reverse mode on the input.
     """
     big = 2.0 ** (precision().maxexp // 2)
-    up, down = jnp.where(where, big, 1.0), jnp.where(where, 1 / big, 1.0)
+    up = jnp.where(where, big, 1.0)
+    down = jnp.where(where, 1 / big, 1.0)
     return _rescale(x, up, down) if output else _rescale(x, down, up)
 
 

@@ -21,7 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, side_by_side
+from jlc.numerics.arrays import side_by_side
 from jlc.numerics.records import broadcast, pytree
 
 Require = Callable[[Array, Array], Array]
@@ -59,7 +59,10 @@ class Estimate(NamedTuple):
 
 
 class Measure:
-    """What a solver needs of a distribution. A last axis stacks several of one kind."""
+    """What a solver needs of a distribution. A last axis stacks several of one kind.
+
+    Until a kernel is called, concrete numbers are NumPy arrays.
+    """
 
     def start(self) -> Estimate | None:
         """What `improve` starts from, or `None` if h needs no iteration."""
@@ -82,7 +85,7 @@ class Measure:
         """The differentiable moments, at a usage within a last Newton step of the estimate's."""
         raise NotImplementedError
 
-    def tail_decay(self) -> Numbers:
+    def tail_decay(self) -> Array | float:
         """The exponent of a power-law tail, or 0. From 1 on the mean is infinite."""
         return 0.0
 
@@ -112,13 +115,14 @@ def _log_odds_tangent(usage: Usage) -> Usage:
 class Point(Measure):
     """All the mass at `scale`."""
 
-    scale: Numbers = broadcast()
+    scale: Array = broadcast()
 
     def improve(self, previous: Estimate | None, usage: Usage) -> Estimate:
         return Estimate(self.scale, 0.0, 1.0, 0.0)
 
     def moments(self, converged: Estimate | None, usage: Usage) -> Moments:
-        return Moments(self.scale, *[jnp.ones(())] * 5)
+        one = jnp.ones(())
+        return Moments(self.scale, aa=one, ab=one, tilted_a=one, tilted_aa=one, tilted_ab=one)
 
 
 def __getattr__(name: str) -> type:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, dot, is_concrete, namespace, padded_size, precision
+from jlc.numerics.arrays import dot, for_kernel, is_concrete, namespace, padded_size, precision
 from jlc.numerics.measures import Measure, Require, Usage
 from jlc.numerics.records import broadcast, pytree
 from jlc.numerics.spread import Spread, Sums
@@ -28,12 +28,12 @@ class Nodes(Spread):
     Never divide `power` by the nodes: at fixed power, that makes a derivative a difference of huge terms.
     """
 
-    nodes: Numbers
-    weights: Numbers
+    nodes: Array
+    weights: Array
     """They sum to 1."""
-    power: Numbers
+    power: Array
     """The teacher's share of E[y²] at each node."""
-    origin: Numbers | None = None
+    origin: Array | None = None
     """[[E[s], E[s²]], [E[w²s], E[w²s²]]] over the eigenvalues at zero: zeros, with derivatives."""
 
     def support(self) -> tuple[Array, Array, Array]:
@@ -43,14 +43,14 @@ class Nodes(Spread):
     def miss(self, h: Array, usage: Usage) -> tuple[Array, Array]:
         return Spread.miss(replace(self, origin=None), h, usage)
 
-    def sums(self, unit: Numbers, ratio: Numbers, usage: Usage) -> tuple[Sums, Sums]:
+    def sums(self, unit: Array, ratio: Array | float, usage: Usage) -> tuple[Sums, Sums]:
         used, free = usage
         inverse_h = (1 / unit)[..., None] * jnp.asarray(1 / ratio)[..., None]
-        a, b = _shares(self.nodes * inverse_h, used[..., None], free[..., None])
+        a, b = _shares(inverse_h * self.nodes, used[..., None], free[..., None])
         plain = Sums(*(dot(term, self.weights) for term in (a, b, a * a, a * b)))
         # w²·a = w²s·b/h. No error needs the teacher's mean of b.
         weighted = b * (self.power * inverse_h)
-        tilted = Sums(weighted.sum(-1), 0.0, dot(weighted, a), dot(weighted, b))
+        tilted = Sums(weighted.sum(-1), jnp.zeros(()), dot(weighted, a), dot(weighted, b))
         if self.origin is None:
             return plain, tilted
         return self._with_origin(0, plain, inverse_h, usage), self._with_origin(1, tilted, inverse_h, usage)
@@ -70,8 +70,8 @@ class Nodes(Spread):
             """In two steps, so that no derivative multiplies the zero by a power of 1/free that has overflowed."""
             return jnp.where(counts, zero / frozen / (free / frozen), 0)
 
-        first = over_free(self.origin[..., row, 0] * inverse_h[..., 0])
-        second = over_free(over_free(self.origin[..., row, 1] * inverse_h[..., 0]) * inverse_h[..., 0])
+        first = over_free(inverse_h[..., 0] * self.origin[..., row, 0])
+        second = over_free(over_free(inverse_h[..., 0] * self.origin[..., row, 1]) * inverse_h[..., 0])
         a = first - used * second
         ab = over_free(a - used * second)
         return Sums(sums.a + a, sums.b - used * over_free(a), sums.aa + second, sums.ab + ab)
@@ -94,9 +94,11 @@ class Nodes(Spread):
 
     @classmethod
     def stack(cls, measures: Sequence["Nodes"]) -> "Nodes":
-        xp, longest = namespace(measures), max(measure.nodes.size for measure in measures)
-        rows = [(m.nodes, m.weights) for m in (measure._padded(longest) for measure in measures)]
-        nodes, weights = (xp.stack(row) for row in zip(*rows, strict=True))
+        xp = namespace(measures)
+        longest = max(measure.nodes.size for measure in measures)
+        padded = [measure._padded(longest) for measure in measures]
+        nodes = xp.stack([measure.nodes for measure in padded])
+        weights = xp.stack([measure.weights for measure in padded])
         origin = None
         if any(m.origin is not None for m in measures):
             origin = xp.stack([np.zeros((2, 2)) if m.origin is None else m.origin for m in measures])
@@ -133,9 +135,9 @@ def _shares_jvp(
 class NodesAtEachPoint(Nodes):
     """Lists that differ from point to point."""
 
-    nodes: Numbers = broadcast(1)
-    weights: Numbers = broadcast(1)
-    power: Numbers = broadcast(1)
+    nodes: Array = broadcast(1)
+    weights: Array = broadcast(1)
+    power: Array = broadcast(1)
 
     def tabulated(self) -> Measure:
         return self
@@ -148,7 +150,8 @@ def _tabulate(packed: bytes, largest: float) -> Table | None:
         unit = math.sqrt(nodes.min()) * math.sqrt(nodes.max()) if nodes.min() > 0 else np.nan
         s = nodes / unit
         # The moments are analytic in the odds up to `low`, and in their inverse from `high` on.
-        low, high = s.min() * (weights @ (1 / s)) / 2, 2 * s.max() / (weights @ s)
+        low = s.min() * (weights @ (1 / s)) / 2
+        high = 2 * s.max() / (weights @ s)
         if not 1 < high / low < 2.0**_MOST_OCTAVES:
             return None
         octaves = math.ceil(math.log2(high / low))
@@ -173,4 +176,4 @@ def _tabulate(packed: bytes, largest: float) -> Table | None:
         )
     if cells is None or not np.abs(cells.coefficients).max() < largest:
         return None
-    return Table(cells, np.array(1 / low), np.array(1 / high))
+    return Table(cells, for_kernel(np.array(1 / low)), for_kernel(np.array(1 / high)))

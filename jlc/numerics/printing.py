@@ -14,7 +14,8 @@ _MOST_ENTRIES = 6
 
 def describe(record: Any) -> str:
     """On one line if that fits, and otherwise with a line for each field. Fields that are `None` are left out."""
-    name, parts = type(record).__name__, _fields(record)
+    name = type(record).__name__
+    parts = _fields(record)
     line = f"{name}({', '.join(parts)})"
     return line if len(line) <= _LINE else "\n    ".join([f"{name}(", *(part + "," for part in parts)]) + "\n)"
 
@@ -24,7 +25,7 @@ def _fields(record: Any) -> list[str]:
     return [f"{field.name}={_text(value, field.metadata.get('names'))}" for field, value in values if value is not None]
 
 
-def _text(value: Any, names: type[enum.IntEnum] | None = None) -> str:
+def _text(value: object, names: type[enum.IntEnum] | None = None) -> str:
     if dataclasses.is_dataclass(value):
         return f"{type(value).__name__}({', '.join(_fields(value))})"
     if isinstance(value, tuple | list):
@@ -35,11 +36,11 @@ def _text(value: Any, names: type[enum.IntEnum] | None = None) -> str:
         return repr(value)
     array = np.asarray(value)
     if names is not None and array.dtype.kind == "i" and np.isin(array, list(names)).all():
+        if array.size == 1:
+            return names(array.item()).name
         codes, counts = np.unique(array, return_counts=True)
         if array.ndim > 1 or array.size > _MOST_ENTRIES or len(codes) == 1:
-            return " + ".join(
-                names(code).name + f" ×{n}" * (array.size > 1) for code, n in zip(codes, counts, strict=True)
-            )
+            return " + ".join(f"{names(code).name} ×{n}" for code, n in zip(codes, counts, strict=True))
         return f"[{', '.join(names(code).name for code in array)}]"
     if array.dtype.kind not in "iuf":
         return repr(value)

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, precision, select
+from jlc.numerics.arrays import Tree, select
+from jlc.numerics.tolerances import last_step
 from jlc.numerics.vmapping import any_in_batch, batched_like
-
-Tree = TypeVar("Tree")
 
 MAX_STEPS = 300
 _FREE_STEPS = 8
@@ -23,7 +22,7 @@ class Probe(NamedTuple):
 
     value: Array
     slope: Array
-    error_bound: Numbers = 0.0
+    error_bound: Array | float = 0.0
     """A bound on the error of `value`, for a function that is itself still converging."""
     memory: Any = None
     """Handed to the next evaluation."""
@@ -47,13 +46,8 @@ class _Search(NamedTuple):
     """The function at `x`. Carrying it keeps XLA from evaluating it once for each use."""
 
 
-def tolerance() -> float:
-    """The Newton step after which the error, its square, is close to rounding."""
-    return float(precision().eps) ** 0.42
-
-
 def find_root(
-    probe: Callable[[Array, Any], Probe], start: Array, low: Numbers, high: Numbers, memory: Any = None
+    probe: Callable[[Array, Any], Probe], start: Array, low: Array | float, high: Array | float, memory: Any = None
 ) -> Root:
     """Find the zero of an increasing function of a logarithm, by Newton steps or bisection.
 
@@ -76,20 +70,24 @@ def find_root(
     first = _Search(start, zero + low, zero + high, zero + jnp.inf, jnp.zeros((), jnp.int32), unknown)
     last = jax.lax.while_loop(unfinished, advance, first)
     step = -last.probe.value / last.probe.slope
-    genuine = (jnp.abs(step) <= tolerance()) | (last.low == low) | (last.high == high)
+    genuine = (jnp.abs(step) <= last_step()) | (last.low == low) | (last.high == high)
     return Root(jnp.clip(last.x + step, last.low, last.high), _converged(last) & genuine, last.probe.memory)
 
 
 def _converged(search: _Search) -> Array:
-    tol, (value, slope, error_bound, _) = tolerance(), search.probe
+    tolerance = last_step()
+    value, slope, error_bound, _ = search.probe
+    is_short_step = jnp.abs(value) <= tolerance * slope
     # A steep function must also be small, unless rounding keeps it from shrinking.
-    settled = (jnp.abs(value) <= tol * slope) & ((jnp.abs(value) <= tol) | (search.last_move <= tol))
-    return (error_bound <= tol**2) & (settled | (search.high - search.low <= tol**2 * (1 + jnp.abs(search.x))))
+    is_small = (jnp.abs(value) <= tolerance) | (search.last_move <= tolerance)
+    is_enclosed = search.high - search.low <= tolerance**2 * (1 + jnp.abs(search.x))
+    return (error_bound <= tolerance**2) & ((is_short_step & is_small) | is_enclosed)
 
 
 def _step(search: _Search, converged: Array) -> _Search:
-    tol, x, (value, slope, error_bound, _) = tolerance(), search.x, search.probe
-    sign_known = (error_bound <= jnp.maximum(jnp.abs(value) / 2, tol**2)) & ~converged
+    x = search.x
+    value, slope, error_bound, _ = search.probe
+    sign_known = (error_bound <= jnp.maximum(jnp.abs(value) / 2, last_step() ** 2)) & ~converged
     low = jnp.where(sign_known & (value < 0), x, search.low)
     high = jnp.where(sign_known & (value > 0), x, search.high)
 
@@ -131,7 +129,12 @@ def _implicit_jvp(
     parameters = primals[1]
     root = implicit(residual, *primals, linear_solve)
     _, push = jax.jvp(lambda p: residual(root, p), (parameters,), (tangents[1],))
-    return root, linear_solve(lambda step: jax.jvp(lambda x: residual(x, parameters), (root,), (step,))[1], -push)
+
+    def jacobian(step: Array) -> Array:
+        return jax.jvp(lambda x: residual(x, parameters), (root,), (step,))[1]
+
+    # ∂residual/∂root · d root = −∂residual/∂parameters · d parameters
+    return root, linear_solve(jacobian, -push)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

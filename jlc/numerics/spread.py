@@ -7,35 +7,37 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, divide
+from jlc.numerics.arrays import divide
 from jlc.numerics.logarithm import log
 from jlc.numerics.measures import Estimate, Measure, Moments, Usage
-from jlc.numerics.roots import MAX_STEPS, implicit, tolerance
+from jlc.numerics.roots import MAX_STEPS, implicit
+from jlc.numerics.tolerances import last_step
 
 
 class Sums(NamedTuple):
     """Means of a, b, a² and ab."""
 
-    a: Numbers
-    b: Numbers
-    aa: Numbers
-    ab: Numbers
+    a: Array
+    b: Array
+    aa: Array
+    ab: Array
 
 
 class Spread(Measure):
     """A subclass gives the sums at any h. The right h is where a and b have equal means."""
 
-    def support(self) -> tuple[Numbers, Numbers, Numbers]:
+    def support(self) -> tuple[Array, Array, Array | float]:
         """A lower bound on h, a typical value, and an upper bound."""
         raise NotImplementedError
 
-    def sums(self, unit: Numbers, ratio: Numbers, usage: Usage) -> tuple[Sums, Sums]:
+    def sums(self, unit: Array, ratio: Array | float, usage: Usage) -> tuple[Sums, Sums]:
         """The plain and the tilted means at h = unit·ratio. Only `ratio` is differentiated."""
         raise NotImplementedError
 
     def start(self) -> Estimate:
         typical = self.support()[1]
-        return Estimate(typical, typical * 0, typical * 0 + 1, typical * 0 + np.inf)
+        zero = typical * 0
+        return Estimate(typical, odds=zero, stretch=zero + 1, error_bound=zero + np.inf)
 
     def improve(self, previous: Estimate | None, usage: Usage) -> Estimate:
         assert previous is not None
@@ -54,9 +56,14 @@ class Spread(Measure):
         frozen, usage = jax.lax.stop_gradient((self, usage))
 
         def unfinished(state: tuple[Estimate, int]) -> Array:
-            return jnp.any(state[0].error_bound > tolerance() ** 2) & (state[1] < MAX_STEPS)
+            estimate, steps = state
+            return jnp.any(estimate.error_bound > last_step() ** 2) & (steps < MAX_STEPS)
 
-        return jax.lax.while_loop(unfinished, lambda s: (frozen.improve(s[0], usage), s[1] + 1), (frozen.start(), 0))[0]
+        def advance(state: tuple[Estimate, int]) -> tuple[Estimate, int]:
+            estimate, steps = state
+            return frozen.improve(estimate, usage), steps + 1
+
+        return jax.lax.while_loop(unfinished, advance, (frozen.start(), 0))[0]
 
     def h(self, converged: Estimate | None, usage: Usage) -> Array:
         unit, ratio = self._root(converged, usage)
@@ -85,9 +92,10 @@ class Spread(Measure):
         odds = _odds(usage)
         both = (odds > 0) & (previous.odds > 0)
         moved = log(jnp.where(both, odds, 1) / jnp.where(both, previous.odds, 1))
-        reach = jnp.maximum(1, 8 * jnp.abs(moved))
+        longest = jnp.maximum(1, 8 * jnp.abs(moved))
+        step = jnp.clip((previous.stretch - 1) * moved, -longest, longest)
         low, _, high = self.support()
-        return jnp.clip(previous.h * jnp.exp(jnp.clip((previous.stretch - 1) * moved, -reach, reach)), low, high)
+        return jnp.clip(previous.h * jnp.exp(step), low, high)
 
 
 def safe_step(miss: Array, stretch: Array) -> Array:
@@ -97,8 +105,8 @@ def safe_step(miss: Array, stretch: Array) -> Array:
     step. So in a gap between clusters of eigenvalues, where the slope is tiny, a step may be long.
     """
     newton = miss * stretch
-    reach = jnp.maximum(jnp.maximum(1.9 * jnp.abs(miss), 0.5), log(1 + 2 * jnp.abs(newton)) / 2)
-    return jnp.clip(newton, -reach, reach)
+    longest = jnp.maximum(jnp.maximum(1.9 * jnp.abs(miss), 0.5), log(1 + 2 * jnp.abs(newton)) / 2)
+    return jnp.clip(newton, -longest, longest)
 
 
 def estimate_at(h: Array, usage: Usage, stretch: Array | float, error_bound: Array | float) -> Estimate:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, padded_size
+from jlc.numerics.arrays import Floats, padded_size
 from jlc.numerics.measures import Estimate, Measure, Moments, Require, Usage
 from jlc.numerics.records import pytree
 
@@ -29,17 +29,17 @@ _POINTS = np.append(np.polynomial.chebyshev.chebpts1(_ORDER), 0)
 class Cells(NamedTuple):
     """Several functions of one argument. With a last axis on all but `coefficients`, several such sets."""
 
-    coefficients: Numbers
+    coefficients: Floats
     """Indexed by function, cell and power."""
-    first: Numbers
-    count: Numbers
-    shift: Numbers
+    first: Floats | np.integer
+    size: Floats | np.integer
+    shift: Floats | np.integer
     """How many trailing bits of a float32 argument do not select the cell."""
 
     def evaluate(self, argument: Array) -> list[Array]:
         """Past the last cell, its polynomials go on."""
         bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(argument).astype(jnp.float32), jnp.int32)
-        cell = jax.lax.clamp(np.int32(0), (bits - _ONE) >> self.shift, self.count - 1)
+        cell = jax.lax.clamp(np.int32(0), (bits - _ONE) >> self.shift, self.size - 1)
         middle = _ONE + (cell << self.shift) + (1 << (self.shift - 1))
         offset = argument / jax.lax.bitcast_convert_type(middle, jnp.float32) - 1
         return [_polynomial(rows, self.first + cell, offset) for rows in self.coefficients]
@@ -47,10 +47,12 @@ class Cells(NamedTuple):
     @staticmethod
     def stack(sets: Sequence["Cells"]) -> "Cells":
         """One array of coefficients for all, in which a set that is repeated stands once."""
-        distinct = {id(cells): cells.coefficients[:, : cells.count] for cells in sets}
-        firsts = dict(zip(distinct, np.cumsum([0, *(part.shape[1] for part in distinct.values())]), strict=False))
-        numbers = np.array([(firsts[id(cells)], cells.count, cells.shift) for cells in sets], np.int32)
-        return Cells(_joined(list(distinct.values())) if len(distinct) > 1 else sets[0].coefficients, *numbers.T)
+        distinct = {id(cells): cells.coefficients[:, : cells.size] for cells in sets}
+        starts = np.cumsum([0, *(part.shape[1] for part in distinct.values())])
+        firsts = dict(zip(distinct, starts, strict=False))
+        numbers = np.array([(firsts[id(cells)], cells.size, cells.shift) for cells in sets], np.int32)
+        coefficients = _joined(list(distinct.values())) if len(distinct) > 1 else sets[0].coefficients
+        return Cells(coefficients, *numbers.T)
 
 
 @jax.jit
@@ -62,7 +64,7 @@ def _polynomial(rows: Array, cell: Array, offset: Array) -> Array:
     return total
 
 
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
+def _joined(parts: list[Floats]) -> np.ndarray:
     """Padded, and on a 64-byte boundary, where XLA on a CPU reads an array without copying it."""
     count = sum(part.shape[1] for part in parts)
     spare = np.zeros(len(parts[0]) * padded_size(count, 512) * _ORDER + 8)
@@ -79,8 +81,8 @@ class Table(Measure):
     """
 
     cells: Cells
-    inverse_low: Numbers
-    inverse_high: Numbers
+    inverse_low: Array
+    inverse_high: Array
 
     def moments(self, converged: Estimate | None, usage: Usage) -> Moments:
         used, free = usage
@@ -122,7 +124,8 @@ def fit_cells(
     while (count := _count(largest, bits)) <= _MOST_CELLS:
         shift = _FRACTION_BITS - bits
         edges = (_ONE + (np.arange(count + 1, dtype=np.int32) << shift)).view(np.float32).astype(float)
-        middle, half = (edges[1:, None] + edges[:-1, None]) / 2, np.diff(edges)[:, None] / 2
+        middle = (edges[1:, None] + edges[:-1, None]) / 2
+        half = np.diff(edges)[:, None] / 2
         wanted = odds(middle + half * _POINTS).ravel()
         found = sample(wanted * np.exp(np.interp(np.log(wanted), log_odds, log_kappa - log_odds)))
         points = (argument(found.odds).reshape(count, -1) - middle) / half

@@ -8,6 +8,11 @@ def least_accuracy() -> float:
     return float(precision().eps) ** 0.4
 
 
+def last_step() -> float:
+    """The Newton step after which the error, its square, is close to rounding."""
+    return float(precision().eps) ** 0.42
+
+
 def below_rounding() -> float:
     """A relative change that alters no digit."""
     return float(precision().eps) * 2.0**-10

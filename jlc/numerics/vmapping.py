@@ -1,7 +1,7 @@
 """Aids for code that is written for one point and may run under `vmap`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ def _any_in_batch_vmap(size: int, batched: list[bool], flag: Array) -> tuple[Arr
     return any_in_batch(flag), False
 
 
-def batched_like(x: Array, tree: Any) -> Array:
+def batched_like(x: Array, tree: object) -> Array:
     """`x`, batched under `vmap` whenever a leaf of `tree` is. The compiler removes the extra work.
 
     A `custom_jvp` whose value is unbatched while its tangent is batched fails inside `jit`.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, precision
+from jlc.numerics.arrays import Floats, for_kernel, is_concrete, namespace, on_host, precision
 from jlc.numerics.compression import compress, is_short
 from jlc.numerics.marks import mark, truncation
 from jlc.numerics.nodes import Nodes
@@ -43,11 +43,11 @@ def compress_list(given: WeightedList, *, sharp_top: bool = False, fixed_power: 
     at_zero = 0 if positive is given else xp.where(given.values > 0, 0, given.weights).sum()
     origin = None if is_concrete(given.values) else _moments_at_zero(given, fixed_power) / total
     spoiled = xp.where(valid, 0, np.nan)
-    nodes = Nodes(values, weights / total + spoiled, power / total + spoiled, origin)
+    nodes = Nodes(for_kernel(values), weights / total + spoiled, power / total + spoiled, origin)
     return nodes, xp.asarray(total / (total + at_zero))
 
 
-def _validated(given: WeightedList) -> tuple[WeightedList, Floats]:
+def _validated(given: WeightedList) -> tuple[WeightedList, Floats | np.bool_]:
     """The list, with harmless numbers in place of traced ones that are not valid, and whether it is valid."""
     xp = namespace(given)
     valid = ((given.values > 0) & (given.weights > 0)).any()

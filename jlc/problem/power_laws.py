@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, precision
+from jlc.numerics.arrays import Floats, for_kernel, is_concrete, namespace, on_host, precision
 from jlc.numerics.measures import Measure
 from jlc.numerics.nodes import Nodes, NodesAtEachPoint
 from jlc.numerics.records import broadcast, static
@@ -105,7 +105,7 @@ class PowerLawModes(Parametric):
     def _measure(self, teacher: ListedTeacher | None = None, sharp_top: bool = False) -> tuple[Measure, Floats]:
         values, weights, power = self._modes(teacher)
         kind = NodesAtEachPoint if values.ndim > 1 else Nodes
-        return kind(values, weights, power), np.ones(())
+        return kind(for_kernel(values), for_kernel(weights), for_kernel(power)), np.ones(())
 
     def _size(self, dim: Floats) -> Floats:
         if self.count != np.inf:
@@ -137,7 +137,7 @@ class PowerLawModes(Parametric):
         first = np.arange(1.0, _FIRST_TERMS + 1)
         if self.count == np.inf:
             integral = _integral(self._log_end(), decay)
-            return _Terms(_joined(np.log(first), integral.log_j), _joined(_FIRST_COUNTS, integral.counts))
+            return _Terms(_joined(np.log(first), integral.log_j), _joined(on_host(_FIRST_COUNTS), integral.counts))
         if self.count is not None and self.count <= 4 * _FIRST_TERMS:
             return _Terms(np.log(np.arange(1.0, self.count + 1)), np.ones(int(self.count)))
 

@@ -104,7 +104,7 @@ class ShiftWeights(Record):
         """Version 0.2 kept no `concentration`. Only the estimates of finite-size effects need its value."""
         super().__setstate__({"concentration": None if state["per_scale"] else 1.0} | state)
 
-    def _factor(self) -> Floats:
+    def _factor(self) -> Floats | float:
         """On all the weights. Where the test inputs are training's, their variances follow its scale."""
         return 1 + self.per_scale * (self.scale - 1)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, precision
+from jlc.numerics.arrays import Floats, for_kernel, is_concrete, namespace, on_host, precision
 from jlc.numerics.measures import Measure, Point
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.pareto import Pareto
@@ -45,7 +45,7 @@ class Isotropic(Parametric):
         return Summary(self.scale, np.ones(()), np.ones(()))
 
     def _measure(self, teacher: ListedTeacher | None = None, sharp_top: bool = False) -> tuple[Measure, Floats]:
-        return Point(self.scale), np.ones(())
+        return Point(for_kernel(self.scale)), np.ones(())
 
 
 class PowerLaw(Parametric):
@@ -64,7 +64,7 @@ class PowerLaw(Parametric):
 
     def quadrature(self) -> tuple[Floats, Floats]:
         """A rule for bounded functions, down to j/n = e⁻⁴⁰. `predict` sums the whole tail exactly."""
-        return self._at(_QUANTILES), _QUANTILE_WEIGHTS.copy()
+        return self._at(_QUANTILES.copy()), _QUANTILE_WEIGHTS.copy()
 
     def eigenvalues(self, n: int) -> Floats:
         return self._at(np.arange(1, count("n", n) + 1) / n)
@@ -104,7 +104,7 @@ class PowerLaw(Parametric):
                 "SGD has no stable learning rate on a PowerLaw, whose eigenvalues are unbounded: use GradientFlow, "
                 "Task.from_power_law, or a list such as Empirical(spectrum.eigenvalues(n))"
             )
-        return Pareto(self.decay, self.scale), np.ones(())
+        return Pareto(for_kernel(self.decay), for_kernel(self.scale)), np.ones(())
 
 
 def _quantile_rule(deepest: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,11 +6,11 @@ It starts at 0, and descends ½·mean(φ·v − y)² + ½·δ·‖v‖², with t
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import equinox as eqx
-import jax.typing
 import numpy as np
+from jax import Array
 from numpy.typing import ArrayLike
 
-from jlc.numerics.arrays import Floats
+from jlc.numerics.arrays import Floats, for_kernel
 from jlc.numerics.records import Record, Rule, broadcast, broadcasting
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, SAMPLES, set_numbers
 
@@ -31,7 +31,7 @@ class Training(Record):
     def __check_init__(self) -> None:
         set_numbers(self, **broadcasting(self))
 
-    def optax(self, weight_decay: jax.typing.ArrayLike) -> "GradientTransformation | None":
+    def optax(self, weight_decay: Array | float) -> "GradientTransformation | None":
         """One step, as the simulator takes it, or `None` for a flow in continuous time."""
         return None
 
@@ -75,8 +75,8 @@ class SGD(Training):
 
         def __init__(self, steps: ArrayLike, learning_rate: ArrayLike, batch_size: ArrayLike | None = None) -> None: ...
 
-    def optax(self, weight_decay: jax.typing.ArrayLike) -> "GradientTransformation":
+    def optax(self, weight_decay: Array | float) -> "GradientTransformation":
         # Slow to import, and only simulation needs it.
         import optax
 
-        return optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(self.learning_rate))
+        return optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(for_kernel(self.learning_rate)))

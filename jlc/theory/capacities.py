@@ -6,8 +6,8 @@ D = pζ from all of them, so D stays below the least capacity:
     textbook    df = D/N                1 − df = 1 − D/N
     stable      df = fill/(1+y)         1 − df = (spare + y)/(1+y)
 
-Here D = least/(1+y), fill = least/N and spare = (N − least)/N. So no gap is found by subtracting
-D, and a capacity may be infinite.
+We solve for y = least/D − 1, with fill = least/N and spare = (N − least)/N. This avoids cancellation in 1 − D/N near
+the interpolation threshold, and lets a capacity be infinite.
 """
 
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, precision
+from jlc.numerics.arrays import precision
 from jlc.numerics.measures import Usage
 from jlc.theory.system import System
 
@@ -31,19 +31,20 @@ class Gap(NamedTuple):
     least: Array
     """Whether it attains the least capacity."""
     pinned: Array
-    """Whether it stays the least under differentiation too."""
+    """Whether it is the only least one, or tied ones are differentiated together. Its `spare` is then exactly 0."""
 
     def usage(self, y: Array) -> Usage:
         share = 1 / (1 + y)
         return Usage(self.fill * share, (self.spare + y) * share)
 
 
-def total(terms: Iterable[Numbers]) -> Array:
+def total(terms: Iterable[Array]) -> Array:
     """The sum over all factors."""
-    return reduce(jnp.add, [term.sum() if term.ndim else term for term in terms] or [jnp.zeros(())])
+    sums = [term.sum() if term.ndim else term for term in terms]
+    return reduce(jnp.add, sums) if sums else jnp.zeros(())
 
 
-def capacity(size: Numbers, rank: Numbers) -> Array:
+def capacity(size: Array, rank: Array) -> Array:
     """size·rank, without the rounding that would move a count of eigenvalues off a threshold."""
     infinite = jnp.isinf(size)
     product = jnp.where(infinite, 1, size) * rank
@@ -69,7 +70,7 @@ def all_capacities(system: System, among: Array | bool = True) -> Array:
     return jnp.append(capacity(system.dim, system.data.rank), layers)
 
 
-def gaps(capacities: list[Array], present: list[Numbers], merge_ties: Array) -> tuple[Array, list[Gap]]:
+def gaps(capacities: list[Array], present: list[Array | bool], merge_ties: Array) -> tuple[Array, list[Gap]]:
     """The least of the capacities that are `present`, and the gap of each.
 
     At a tie the minimum has a kink, and its derivative is the mean of the tied capacities'.
@@ -83,9 +84,11 @@ def gaps(capacities: list[Array], present: list[Numbers], merge_ties: Array) -> 
 
     def gap(n: Array, is_least: Array) -> Gap:
         # n − least would send huge opposite cotangents into a capacity that is itself the least.
-        pinned, infinite = is_least & (merge_ties | (ties == 1)), jnp.isinf(n)
+        pinned = is_least & (merge_ties | (ties == 1))
+        infinite = jnp.isinf(n)
         n = jnp.where(pinned | infinite, 1, n)
         fill = jnp.where(pinned, 1, jnp.where(infinite, 0, least / n))
-        return Gap(fill, jnp.where(pinned, 0, jnp.where(infinite, 1, (n - least) / n)), is_least, pinned)
+        spare = jnp.where(pinned, 0, jnp.where(infinite, 1, (n - least) / n))
+        return Gap(fill, spare, is_least, pinned)
 
     return least, [gap(n, is_least) for n, is_least in zip(capacities, tied, strict=True)]

@@ -86,16 +86,38 @@ class _Nearby(NamedTuple):
     logs: Array
     """log C and v."""
     slopes: Array
-    silent: Array
+    """Their derivatives in t."""
+    fits_nothing: Array
     estimates: Estimates
 
 
 def solve_learned(system: System) -> Learned:
     """Solve at one point, with implicit derivatives."""
     equation = Equation.of(system)
-    frozen, fixed = jax.lax.stop_gradient((system, equation))
-    layers, bound = Layers.of(frozen.widths, frozen.depths), _largest_log_scale()
-    balance = partial(_balance_at, frozen, _with_ties_pinned(fixed))
+    frozen_system, frozen_equation = jax.lax.stop_gradient((system, equation))
+    layers = Layers.of(frozen_system.widths, frozen_system.depths)
+    t, converged, nearby, is_certain = _search(frozen_system, frozen_equation, layers)
+    log_scale, v = nearby.logs + nearby.slopes * (t - nearby.t)
+
+    bound = _largest_log_scale()
+    interior = jnp.abs(log_scale) < bound - 1
+    y = jnp.where(frozen_equation.ridgeless | (-t < log_y_range()[0]), 0, jnp.exp(-t))
+    root = jnp.stack([y, jnp.where(interior, v, 0)])
+    y, v = implicit(_residuals, root, (system, equation, nearby.estimates), _solve_two_by_two)
+    # The search gives C more accurately than v does, so v supplies only its derivatives.
+    by_factors = Layers.of(system.widths, system.depths).log_scale(v)
+    change = jnp.where(interior, by_factors - jax.lax.stop_gradient(by_factors), 0)
+    scale = jnp.exp(jnp.where(layers.any, jnp.minimum(log_scale, bound), 0) + change)
+
+    linear = equation._replace(ridge=equation.ridge / scale)
+    solution = Solution(linear, y, linear.moments(y, nearby.estimates), converged)
+    # With nothing to fit, a narrow network's posterior collapses onto zero weights.
+    return Learned(solution, scale, (interior | nearby.fits_nothing) & is_certain)
+
+
+def _search(system: System, equation: Equation, layers: Layers) -> tuple[Array, Array, _Nearby, Array]:
+    """The root t, whether it converged, the last point tried, and whether the root is surely the most probable."""
+    balance = partial(_balance_at, system, _with_ties_pinned(equation))
 
     def imbalance(t: Array) -> tuple[tuple[Array, Array], tuple[Array, Estimates]]:
         at, estimates = balance(t)
@@ -103,28 +125,16 @@ def solve_learned(system: System) -> Learned:
         return (layers.imbalance(at), logs), (at.norm == 0, estimates)
 
     def probe(t: Array, _: _Nearby) -> Probe:
-        (value, logs), (slope, slopes), (silent, estimates) = jax.jvp(imbalance, (t,), (jnp.ones(()),), has_aux=True)
-        return Probe(value, slope, memory=_Nearby(t, logs, slopes, silent, estimates))
+        (value, logs), (slope, slopes), others = jax.jvp(imbalance, (t,), (jnp.ones(()),), has_aux=True)
+        return Probe(value, slope, memory=_Nearby(t, logs, slopes, *others))
 
+    bound = _largest_log_scale()
+    ends = jnp.where(equation.ridgeless, np.array([-bound, bound]), np.array([-log_y_range()[1], 8 * bound]))
     # Without a ridge the root is unique.
-    ends = jnp.where(fixed.ridgeless, np.array([-bound, bound]), np.array([-log_y_range()[1], 8 * bound]))
-    (low, high), certain = most_probable_bracket(lambda t: balance(t)[0], layers, ends, unique=fixed.ridgeless)
-    nowhere = _Nearby(low, ends, ends, jnp.array(False), [factor.measure.start() for factor in fixed.factors])
-    t, converged, (last, logs, slopes, silent, estimates) = find_root(probe, (low + high) / 2, low, high, nowhere)
-    log_scale, v = logs + slopes * (t - last)
-
-    interior = jnp.abs(log_scale) < bound - 1
-    start = jnp.stack([jnp.where(fixed.ridgeless | (-t < log_y_range()[0]), 0, jnp.exp(-t)), jnp.where(interior, v, 0)])
-    y, v = implicit(_residuals, start, (system, equation, estimates), _solve_two_by_two)
-    # The search gives C more accurately than v does, so v supplies only its derivatives.
-    by_factors = Layers.of(system.widths, system.depths).log_scale(v)
-    change = jnp.where(interior, by_factors - jax.lax.stop_gradient(by_factors), 0)
-    scale = jnp.exp(jnp.where(layers.any, jnp.minimum(log_scale, bound), 0) + change)
-
-    linear = equation._replace(ridge=equation.ridge / scale)
-    solution = Solution(linear, y, linear.moments(y, estimates), converged)
-    # With nothing to fit, a narrow network's posterior collapses onto zero weights.
-    return Learned(solution, scale, (interior | silent) & certain)
+    (low, high), is_certain = most_probable_bracket(lambda t: balance(t)[0], layers, ends, unique=equation.ridgeless)
+    nowhere = _Nearby(low, ends, ends, jnp.array(False), [factor.measure.start() for factor in equation.factors])
+    root = find_root(probe, (low + high) / 2, low, high, nowhere)
+    return root.x, root.converged, root.memory, is_certain
 
 
 def _largest_log_scale() -> float:
@@ -150,19 +160,21 @@ def _balance(system: System, solution: Solution, log_scale: Array) -> Balance:
 
 
 def _balance_at(system: System, equation: Equation, t: Array) -> tuple[Balance, Estimates]:
-    closed, bound = equation.ridgeless, _largest_log_scale()
-    y = jnp.where(closed, 0, jnp.exp(-jnp.clip(t, -log_y_range()[1], -log_y_range()[0])))
+    """The linear model at y = exp(−t), or without a ridge at C = exp(t)."""
+    y = jnp.where(equation.ridgeless, 0, jnp.exp(jnp.clip(-t, *log_y_range())))
     estimates = [factor.measure.converge(factor.usage(y)) for factor in equation.factors]
     moments = equation.moments(y, estimates)
     # (λ/C)·fill = rest·y^order
     log_rest = equation.log_rest(y, [means.h for means in moments])
-    log_scale = jnp.where(closed, t, equation.log_left() + equation.order * t - log_rest)
+    log_scale = jnp.where(equation.ridgeless, t, equation.log_left() + equation.order * t - log_rest)
     solution = Solution(equation, y, moments, jnp.array(True))
-    return _balance(system, solution, jnp.maximum(log_scale, -bound)), estimates
+    return _balance(system, solution, jnp.maximum(log_scale, -_largest_log_scale())), estimates
 
 
 def _residuals(root: Array, parameters: tuple[System, Equation, Estimates]) -> Array:
-    (y, v), (system, equation, estimates) = root, parameters
+    """The linear model's equation at the ridge λ/C, and the layers'."""
+    y, v = root
+    system, equation, estimates = parameters
     layers = Layers.of(system.widths, system.depths)
     log_scale = layers.log_scale(v)
     linear = equation._replace(ridge=equation.ridge * jnp.exp(-log_scale))

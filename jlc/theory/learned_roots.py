@@ -11,10 +11,13 @@ from jax import Array
 
 from jlc.numerics.arrays import precision
 from jlc.numerics.logarithm import log
-from jlc.numerics.roots import tolerance
+from jlc.numerics.tolerances import last_step
 from jlc.numerics.vmapping import any_in_batch, batched_like
 
 _SCAN_POINTS = 32
+_NO_ROOT, _MAYBE, _CROSSES = 0.0, 1.0, 2.0
+_FINE_CELL = 0.2
+"""In log C."""
 
 
 class Balance(NamedTuple):
@@ -52,7 +55,9 @@ class Layers(NamedTuple):
     @staticmethod
     def of(widths: Array, depths: Array) -> "Layers":
         finite = jnp.isfinite(widths)
-        widths, depths = jnp.where(finite, widths, float(precision().eps) ** -3), jnp.where(finite, depths, 0)
+        # A stand-in that is wide enough to alter no digit.
+        widths = jnp.where(finite, widths, float(precision().eps) ** -3)
+        depths = jnp.where(finite, depths, 0)
         is_narrowest = jnp.arange(widths.size) == jnp.where(depths > 0, widths, jnp.inf).argmin()
         return Layers(widths, depths, jnp.where(is_narrowest, widths, 0).sum(), is_narrowest)
 
@@ -63,19 +68,22 @@ class Layers(NamedTuple):
     def log_scale(self, v: Array) -> Array:
         """log C, given the logarithm of the narrowest layer's factor."""
         # Each form of 1 + A/n keeps its accuracy on one side of this switch.
-        deep, factor = v < -1, (self.widths - self.narrowest + self.narrowest * jnp.exp(v)) / self.widths
+        deep = v < -1
+        factor = (self.widths - self.narrowest + self.narrowest * jnp.exp(v)) / self.widths
         usable = ~self.is_narrowest & (factor > 0)
         near_one = jnp.log1p(jnp.where(usable & ~deep, self.narrowest * jnp.expm1(v) / self.widths, 0))
         logs = jnp.where(deep, jnp.log(jnp.where(usable, factor, 1)), near_one)
         return (self.depths * jnp.where(self.is_narrowest, v, logs)).sum()
 
     def residual(self, v: Array, at: Balance) -> Array:
+        """n·eᵛ + D − n − ‖ŵ‖²/(σ²C), in the form that does not cancel."""
         n = self.narrowest
         return jnp.where(v < -1, n * jnp.exp(v) + at.freedom_beyond(n), n * jnp.expm1(v) + at.freedom) - at.scaled_norm
 
     def imbalance(self, at: Balance) -> Array:
         """The residual's sign, as a ratio of positive terms whose logarithm is close to linear."""
-        beyond, tiny = at.freedom_beyond(self.narrowest), precision().tiny
+        beyond = at.freedom_beyond(self.narrowest)
+        tiny = precision().tiny
         left = self.narrowest * jnp.exp(self._left_for_narrowest(at)) + jnp.maximum(beyond, 0)
         right = at.scaled_norm + jnp.maximum(-beyond, 0)
         return jnp.where(self.any, log(left + tiny) - log(right + tiny), at.log_scale)
@@ -90,7 +98,8 @@ class Layers(NamedTuple):
         """log C for each of a row of values of A."""
 
         def add_layer(total: Array, layer: tuple[Array, Array]) -> tuple[Array, None]:
-            factor, depth = 1 + a / layer[0], layer[1]
+            width, depth = layer
+            factor = 1 + a / width
             term = jnp.where(factor > 0, depth * log(jnp.maximum(factor, precision().tiny)), -jnp.inf)
             return total + jnp.where(depth > 0, term, 0), None
 
@@ -101,14 +110,15 @@ class Layers(NamedTuple):
         """The inverse. `log_scale` is convex in v, so Newton's method converges from above."""
         start = log_scale / jnp.where(log_scale < 0, self.depths, self.depths * self.is_narrowest).sum()
 
-        def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            value, slope = jax.jvp(self.log_scale, state[:1], (jnp.ones(()),))
-            return state[0] - (value - log_scale) / slope, (value - log_scale) / slope
+        def advance(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            v, _ = state
+            value, slope = jax.jvp(self.log_scale, (v,), (jnp.ones(()),))
+            step = (value - log_scale) / slope
+            return v - step, step
 
-        first = jnp.minimum(start, _reach())
-        return self.narrowest * jnp.expm1(
-            jax.lax.while_loop(lambda s: s[1] > tolerance(), step, (first, first * 0 + 1))[0]
-        )
+        first = jnp.minimum(start, _largest_v())
+        v, _ = jax.lax.while_loop(lambda state: state[1] > last_step(), advance, (first, first * 0 + 1))
+        return self.narrowest * jnp.expm1(v)
 
     def _left_for_narrowest(self, at: Balance) -> Array:
         """The v that would make up C, with the wider layers' factors taken from A."""
@@ -116,10 +126,10 @@ class Layers(NamedTuple):
         narrowest_share = jnp.maximum(at.scaled_norm - at.freedom_beyond(self.narrowest), 0)
         factors = jnp.where(wider, (self.widths - self.narrowest + narrowest_share) / self.widths, 1)
         depth = jnp.where(self.any, jnp.where(wider, 0, self.depths).sum(), 1)
-        return jnp.clip((at.log_scale - (self.depths * log(factors)).sum()) / depth, -_reach(), _reach())
+        return jnp.clip((at.log_scale - (self.depths * log(factors)).sum()) / depth, -_largest_v(), _largest_v())
 
 
-def _reach() -> float:
+def _largest_v() -> float:
     return math.log(precision().max) / 2
 
 
@@ -131,11 +141,12 @@ class _Scan(NamedTuple):
     log_scale: Array
     a: Array
     verdicts: Array
-    """For each cell: 0 if it holds no root, 1 if it may, and 2 if the equation crosses there."""
+    """For each cell, `_NO_ROOT`, `_MAYBE` or `_CROSSES`."""
 
     def hull(self) -> tuple[Array, Array]:
         """The first cell that may hold a root, and how many there are up to the last."""
-        cells, possible = np.arange(_SCAN_POINTS - 1.0), self.verdicts > 0
+        cells = np.arange(_SCAN_POINTS - 1.0)
+        possible = self.verdicts != _NO_ROOT
         first = jnp.where(possible, cells, cells[-1]).min()
         return first, jnp.where(possible, cells, -1).max() + 1 - first
 
@@ -148,30 +159,38 @@ def most_probable_bracket(
     The values at the ends of a cell bound A inside it, which can rule out a root there. The scan
     zooms in on the cells that remain. They are even in arsinh t, as most roots lie near 0.
     """
-    cells, unique = _SCAN_POINTS - 1, unique | ~layers.any
+    cells = _SCAN_POINTS - 1
+    unique = unique | ~layers.any
 
     def unfinished(scan: _Scan) -> Array:
-        coarse = ((scan.verdicts > 0) & ~(scan.log_scale[1:] - scan.log_scale[:-1] < 0.2)).any()
-        count = scan.hull()[1]
-        return ~unique & (coarse | ((scan.verdicts == 2).sum() != 1)) & (count > 0) & (count < 0.8 * cells)
+        is_coarse = ((scan.verdicts != _NO_ROOT) & ~(jnp.diff(scan.log_scale) < _FINE_CELL)).any()
+        has_one_crossing = (scan.verdicts == _CROSSES).sum() == 1
+        _, count = scan.hull()
+        can_zoom = (count > 0) & (count < 0.8 * cells)
+        return ~unique & (is_coarse | ~has_one_crossing) & can_zoom
 
     def zoom(scan: _Scan) -> _Scan:
         first, count = scan.hull()
-        low, spacing = scan.low + first * scan.spacing, count * scan.spacing / cells
+        low = scan.low + first * scan.spacing
+        spacing = count * scan.spacing / cells
         at = jax.vmap(balance)(_sinh(low + spacing * np.arange(_SCAN_POINTS)))
-        log_scale, inverse, freedom = at.log_scale, jnp.exp(-at.log_scale), at.freedom
-        a = at.norm * inverse - freedom
-        above = log_scale >= layers.log_scale_for(a)
-        # From above only the largest A in the cell can reach a root, and from below only the least.
-        most, least = at.norm[1:] * inverse[:-1] - freedom[:-1], at.norm[:-1] * inverse[1:] - freedom[1:]
-        extreme = layers.log_scale_for(jnp.where(above[:-1], most, least))
-        possible = jnp.where(above[:-1], log_scale[:-1] <= extreme, log_scale[1:] >= extreme)
-        return _Scan(low, spacing, log_scale, a, jnp.where(~above[:-1] & above[1:], 2.0, possible))
+        inverse_scale = jnp.exp(-at.log_scale)
+        freedom = at.freedom
+        a = at.norm * inverse_scale - freedom
+        above = at.log_scale >= layers.log_scale_for(a)
 
-    (low, high), nothing = jnp.arcsinh(ends), batched_like(jnp.zeros(_SCAN_POINTS), ends)
-    whole = _Scan(low, high - low, nothing, nothing, nothing[1:].at[0].set(1))
+        # From above only the largest A in the cell can reach a root, and from below only the least.
+        largest_a = at.norm[1:] * inverse_scale[:-1] - freedom[:-1]
+        least_a = at.norm[:-1] * inverse_scale[1:] - freedom[1:]
+        extreme = layers.log_scale_for(jnp.where(above[:-1], largest_a, least_a))
+        possible = jnp.where(above[:-1], at.log_scale[:-1] <= extreme, at.log_scale[1:] >= extreme)
+        return _Scan(low, spacing, at.log_scale, a, jnp.where(~above[:-1] & above[1:], _CROSSES, possible))
+
+    low, high = jnp.arcsinh(ends)
+    nothing = batched_like(jnp.zeros(_SCAN_POINTS), ends)
+    whole = _Scan(low, high - low, nothing, nothing, nothing[1:].at[0].set(_MAYBE))
     scan = jax.lax.while_loop(unfinished, zoom, whole)
-    crosses = scan.verdicts == 2
+    crosses = scan.verdicts == _CROSSES
     density, uncertainty = jax.lax.cond(
         any_in_batch(crosses.sum() > 1),
         lambda: _peak_densities(layers, scan.log_scale, scan.a),

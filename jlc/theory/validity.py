@@ -49,7 +49,7 @@ def sanitise(system: System) -> tuple[System, Array]:
         # A power law's tail leaves the error no finite slope at zero samples, and an infinite layer no variance.
         clean = replace(clean, n_samples=mark(clean.n_samples, clean.n_samples > 0, 0.0))
         layers = zip(tails[1:], system.split(system.widths), system.split(system.depths), strict=True)
-        verdicts += [((decay < 1) | (width < jnp.inf) | (depth == 0)).all() for decay, width, depth in layers]
+        verdicts += [((depth == 0) | (width < jnp.inf) | (decay < 1)).all() for decay, width, depth in layers]
     if system.solver.learns_layers:
         verdicts += [(leaf == 1).all() for leaf in jax.tree.leaves(system.stacks)]
 

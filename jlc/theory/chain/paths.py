@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import divide
-from jlc.numerics.roots import tolerance
+from jlc.numerics.tolerances import last_step
 from jlc.theory.chain.arithmetic import log, size
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.roots import first_guess, newton, with_derivatives
@@ -41,7 +41,7 @@ def states_along(chain: Chain, z: Array, importance: Array, arc_points: int) -> 
     """
     frozen, fixed_z, importance = jax.lax.stop_gradient((chain, z, importance))
     # A root's error is the square of its last step.
-    tolerances = jnp.minimum(tolerance() * jax.lax.rsqrt(importance), _LOOSEST)
+    tolerances = jnp.minimum(last_step() * jax.lax.rsqrt(importance), _LOOSEST)
     roots, found = jax.vmap(partial(_walk, frozen, arc_points=arc_points))(fixed_z, tolerances)
 
     def state(root: Array, z: Array) -> State:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import dot
-from jlc.numerics.roots import tolerance
+from jlc.numerics.tolerances import last_step
 from jlc.theory.chain import overlaps
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.roots import first_guess, newton, vanishing_order, with_derivatives
@@ -36,7 +36,7 @@ class NonlinearSolver(ChainSolver):
         chain = Chain.of(system, converged=True)
         z_capacity = system.ridge * chain.samples.fill
         frozen, fixed = jax.lax.stop_gradient((chain, z_capacity))
-        root = newton(frozen, first_guess(frozen), fixed, tolerance())
+        root = newton(frozen, first_guess(frozen), fixed, last_step())
         state = State.of(chain, with_derivatives(chain, root.unknowns, z_capacity))
         return _fit(system, chain, state, conclude(status, root.converged & is_resolved(system, chain, state)))
 

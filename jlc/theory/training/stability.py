@@ -20,7 +20,8 @@ from jax import Array
 
 from jlc.numerics.arrays import Floats, precision
 from jlc.numerics.nodes import Nodes
-from jlc.numerics.roots import MAX_STEPS, Probe, find_root, implicit, tolerance
+from jlc.numerics.roots import MAX_STEPS, Probe, find_root, implicit
+from jlc.numerics.tolerances import last_step
 from jlc.numerics.vmapping import batched_like, iterate
 from jlc.theory.chain.arithmetic import weighted_sums
 from jlc.theory.chain.levels import Chain
@@ -64,7 +65,7 @@ class _Levels(NamedTuple):
             return margin * (1 + change), jnp.abs(change).max()
 
         start = (frozen.weights * frozen.a).sum(-1), jnp.array(jnp.inf)
-        margin, _ = iterate(step, start, lambda state: state[1] > tolerance(), MAX_STEPS, like=frozen)
+        margin, _ = iterate(step, start, lambda state: state[1] > last_step(), MAX_STEPS, like=frozen)
         margin = implicit(_unit_mean, margin, self)
         return margin + self.top() * self.share, self.means(margin)[1]
 
