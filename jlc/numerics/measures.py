@@ -1,15 +1,15 @@
 """Averages over a distribution of positive numbers s, at the κ that puts a given share of it to use.
 
 That share is df(κ) = E[s/(s+κ)]. The textbook averages vanish or overflow as it nears 0 or 1, so a
-measure reports them divided by `used` = df and `free` = 1 − df. With
+measure reports them divided by df and by 1 − df. With
 
-    h = κ·used/free        a = s/(s+κ)/used        b = κ/(s+κ)/free
+    h = κ·df/(1−df)        a = s/(s+κ)/df        b = κ/(s+κ)/(1−df)
 
 both a and b average to 1, h is a weighted mean of s, and everything is smooth up to both ends:
 
-    κ     = h·free/used               R = E[w²sκ/(s+κ)]   = h·free·E[w²a]
-    μ     = free·E[ab]                B = E[w²sκ²/(s+κ)²] = h·free²·E[w²ab]
-    1 − μ = used·E[a²]                R − B               = h·free·used·E[w²a²]
+    κ     = h·(1−df)/df         R = E[w²sκ/(s+κ)]   = h·(1−df)·E[w²a]
+    μ     = (1−df)·E[ab]        B = E[w²sκ²/(s+κ)²] = h·(1−df)²·E[w²ab]
+    1 − μ = df·E[a²]            R − B               = h·(1−df)·df·E[w²a²]
 """
 
 from collections.abc import Callable, Sequence
@@ -31,19 +31,19 @@ Require = Callable[[Array, Array], Array]
 class Usage(NamedTuple):
     """df and 1 − df, each to full relative accuracy."""
 
-    used: Array
-    free: Array
+    df: Array
+    one_minus_df: Array
 
 
 class Moments(NamedTuple):
-    """h, and the means of a² and ab. The `tilted_` means carry the weight w²."""
+    """h, and the means of a² and ab. The `teacher_` means carry the weight w²."""
 
     h: Array
     aa: Array
     ab: Array
-    tilted_a: Array
-    tilted_aa: Array
-    tilted_ab: Array
+    teacher_a: Array
+    teacher_aa: Array
+    teacher_ab: Array
 
 
 class Estimate(NamedTuple):
@@ -51,7 +51,7 @@ class Estimate(NamedTuple):
 
     h: Array
     odds: Array | float
-    """free/used where the guess was made, or 0 if that is infinite."""
+    """(1−df)/df where the guess was made, or 0 if that is infinite."""
     stretch: Array | float
     """d log κ / d log odds, which is at least 1."""
     error_bound: Array | float
@@ -108,7 +108,7 @@ class Measure:
 
 
 def _log_odds_tangent(usage: Usage) -> Usage:
-    return Usage(-usage.used * usage.free, usage.used * usage.free)
+    return Usage(-usage.df * usage.one_minus_df, usage.df * usage.one_minus_df)
 
 
 @pytree
@@ -122,7 +122,7 @@ class Point(Measure):
 
     def moments(self, converged: Estimate | None, usage: Usage) -> Moments:
         one = jnp.ones(())
-        return Moments(self.scale, aa=one, ab=one, tilted_a=one, tilted_aa=one, tilted_ab=one)
+        return Moments(self.scale, aa=one, ab=one, teacher_a=one, teacher_aa=one, teacher_ab=one)
 
 
 def __getattr__(name: str) -> type:

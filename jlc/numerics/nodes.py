@@ -44,37 +44,39 @@ class Nodes(Spread):
         return Spread.miss(replace(self, origin=None), h, usage)
 
     def sums(self, unit: Array, ratio: Array | float, usage: Usage) -> tuple[Sums, Sums]:
-        used, free = usage
+        df, one_minus_df = usage
         inverse_h = (1 / unit)[..., None] * jnp.asarray(1 / ratio)[..., None]
-        a, b = _shares(inverse_h * self.nodes, used[..., None], free[..., None])
+        a, b = _shares(inverse_h * self.nodes, df[..., None], one_minus_df[..., None])
         plain = Sums(*(dot(term, self.weights) for term in (a, b, a * a, a * b)))
         # w²·a = w²s·b/h. No error needs the teacher's mean of b.
         weighted = b * (self.power * inverse_h)
-        tilted = Sums(weighted.sum(-1), jnp.zeros(()), dot(weighted, a), dot(weighted, b))
+        teacher = Sums(weighted.sum(-1), jnp.zeros(()), dot(weighted, a), dot(weighted, b))
         if self.origin is None:
-            return plain, tilted
-        return self._with_origin(0, plain, inverse_h, usage), self._with_origin(1, tilted, inverse_h, usage)
+            return plain, teacher
+        return self._with_origin(0, plain, inverse_h, usage), self._with_origin(1, teacher, inverse_h, usage)
 
     def _with_origin(self, row: int, sums: Sums, inverse_h: Array, usage: Usage) -> Sums:
-        """To second order, a node that leaves zero has a = x − used·x² with x = s/(h·free), and b = (1 − used·a)/free.
+        """Add the eigenvalues at zero, to second order. With x = s/(h·(1−df)), one that leaves zero has
 
-        Without a ridge free can be 0. The error then jumps as the rank does, and the derivative is that at fixed rank.
+            a = x − df·x²        b = (1 − df·a)/(1−df)
+
+        Without a ridge 1 − df can be 0. The error then jumps as the rank does, and the derivative is at fixed rank.
         """
         assert self.origin is not None
-        used, free = usage
-        counts = free > float(precision().tiny) ** 0.5
-        free = jnp.where(counts, free, 1)
-        frozen = jax.lax.stop_gradient(free)
+        df, one_minus_df = usage
+        counts = one_minus_df > float(precision().tiny) ** 0.5
+        one_minus_df = jnp.where(counts, one_minus_df, 1)
+        frozen = jax.lax.stop_gradient(one_minus_df)
 
-        def over_free(zero: Array) -> Array:
-            """In two steps, so that no derivative multiplies the zero by a power of 1/free that has overflowed."""
-            return jnp.where(counts, zero / frozen / (free / frozen), 0)
+        def over_one_minus_df(zero: Array) -> Array:
+            """In two steps, so that no derivative multiplies the zero by a power of 1/(1−df) that has overflowed."""
+            return jnp.where(counts, zero / frozen / (one_minus_df / frozen), 0)
 
-        first = over_free(inverse_h[..., 0] * self.origin[..., row, 0])
-        second = over_free(over_free(inverse_h[..., 0] * self.origin[..., row, 1]) * inverse_h[..., 0])
-        a = first - used * second
-        ab = over_free(a - used * second)
-        return Sums(sums.a + a, sums.b - used * over_free(a), sums.aa + second, sums.ab + ab)
+        first = over_one_minus_df(inverse_h[..., 0] * self.origin[..., row, 0])
+        second = over_one_minus_df(over_one_minus_df(inverse_h[..., 0] * self.origin[..., row, 1]) * inverse_h[..., 0])
+        a = first - df * second
+        ab = over_one_minus_df(a - df * second)
+        return Sums(sums.a + a, sums.b - df * over_one_minus_df(a), sums.aa + second, sums.ab + ab)
 
     def validated(self, require: Require) -> "Nodes":
         nodes = self.nodes + jnp.where(self.nodes == 0, float(precision().tiny), 0)  # underflow in float32
@@ -112,9 +114,9 @@ class Nodes(Spread):
 
 
 @jax.custom_jvp
-def _shares(s: Array, used: Array, free: Array) -> tuple[Array, Array]:
+def _shares(s: Array, df: Array, one_minus_df: Array) -> tuple[Array, Array]:
     """a and b of `measures`, for s in units of h."""
-    b = 1 / (s * used + free)
+    b = 1 / (s * df + one_minus_df)
     return s * b, b
 
 
@@ -122,13 +124,13 @@ def _shares(s: Array, used: Array, free: Array) -> tuple[Array, Array]:
 def _shares_jvp(
     primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """The product rule would give ∂a/∂s as b − used·a·b, which cancels for a mode that is learned."""
-    _, used, free = primals
+    """The product rule would give ∂a/∂s as b − df·a·b, which cancels for a mode that is learned."""
+    _, df, one_minus_df = primals
     d_s, d_used, d_free = tangents
     a, b = _shares(*primals)
     by_s = b * (b * d_s)
     by_usage = a * d_used + b * d_free
-    return (a, b), (free * by_s - a * by_usage, -used * by_s - b * by_usage)
+    return (a, b), (one_minus_df * by_s - a * by_usage, -df * by_s - b * by_usage)
 
 
 @pytree
@@ -162,10 +164,17 @@ def _tabulate(packed: bytes, largest: float) -> Table | None:
         def sample(kappa: np.ndarray) -> Samples:
             inverse = np.add.outer(s, kappa)
             np.reciprocal(inverse, out=inverse)
-            used, free, tilted_a = of_inverse @ inverse
-            aa, ab, tilted_aa, tilted_ab = of_square @ np.square(inverse, out=inverse) / used
-            moments = [unit * used / free, aa / used, ab / free, tilted_a / used, tilted_aa / used, tilted_ab / free]
-            return Samples(kappa * free / used, np.array(moments))
+            df, one_minus_df, teacher_a = of_inverse @ inverse
+            aa, ab, teacher_aa, teacher_ab = of_square @ np.square(inverse, out=inverse) / df
+            moments = [
+                unit * df / one_minus_df,
+                aa / df,
+                ab / one_minus_df,
+                teacher_a / df,
+                teacher_aa / df,
+                teacher_ab / one_minus_df,
+            ]
+            return Samples(kappa * one_minus_df / df, np.array(moments))
 
         cells = fit_cells(
             sample,

@@ -42,12 +42,12 @@ class Pareto(Spread):
 
     def sums(self, unit: Array, ratio: Array | float, usage: Usage) -> tuple[Sums, Sums]:
         h = unit / self.scale * ratio
-        unused = usage.used == 0
-        odds = divide(usage.free, usage.used, ~unused, 1)
+        learns_nothing = usage.df == 0
+        odds = divide(usage.one_minus_df, usage.df, ~learns_nothing, 1)
         finite = _sums(self.decay, h, odds, _DEGREES[precision().bits])
         a = _mean(self.decay) / h
         one = jnp.ones(())
-        sums = select(unused, Sums(a=a, b=one, aa=one, ab=a), finite)
+        sums = select(learns_nothing, Sums(a=a, b=one, aa=one, ab=a), finite)
         return sums, sums
 
     def tabulated(self) -> Measure:
@@ -68,12 +68,12 @@ class ParetoTable(Measure):
         return self.decay
 
     def moments(self, converged: Estimate | None, usage: Usage) -> Moments:
-        unused = usage.used < precision().tiny
-        logs = self.cells.evaluate(_argument(self.decay, -log(jnp.where(unused, 1, usage.used))))
+        learns_nothing = usage.df < precision().tiny
+        logs = self.cells.evaluate(_argument(self.decay, -log(jnp.where(learns_nothing, 1, usage.df))))
         highest = 0.9 * math.log(precision().max)
         h, aa, ab = (jnp.exp(jnp.minimum(value, highest)) for value in logs)
-        h = self.scale * jnp.where(unused, _mean(self.decay), h)
-        ab = jnp.where(unused, 1, ab)
+        h = self.scale * jnp.where(learns_nothing, _mean(self.decay), h)
+        ab = jnp.where(learns_nothing, 1, ab)
         return Moments(h, aa, ab, jnp.ones(()), aa, ab)
 
     def validated(self, require: Require) -> "ParetoTable":

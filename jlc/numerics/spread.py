@@ -31,7 +31,7 @@ class Spread(Measure):
         raise NotImplementedError
 
     def sums(self, unit: Array, ratio: Array | float, usage: Usage) -> tuple[Sums, Sums]:
-        """The plain and the tilted means at h = unit·ratio. Only `ratio` is differentiated."""
+        """The plain and the teacher-weighted means at h = unit·ratio. Only `ratio` is differentiated."""
         raise NotImplementedError
 
     def start(self) -> Estimate:
@@ -84,8 +84,8 @@ class Spread(Measure):
         return unit, implicit(_imbalance, jnp.ones_like(unit), (self, unit, usage))
 
     def _moments(self, unit: Array, ratio: Array, usage: Usage) -> Moments:
-        plain, tilted = self.sums(unit, ratio, usage)
-        return Moments(unit * ratio, plain.aa, plain.ab, tilted.a, tilted.aa, tilted.ab)
+        plain, teacher = self.sums(unit, ratio, usage)
+        return Moments(unit * ratio, plain.aa, plain.ab, teacher.a, teacher.aa, teacher.ab)
 
     def follow(self, previous: Estimate, usage: Usage) -> Array:
         """Carry h along its tangent to a new usage."""
@@ -115,7 +115,7 @@ def estimate_at(h: Array, usage: Usage, stretch: Array | float, error_bound: Arr
 
 
 def _odds(usage: Usage) -> Array:
-    return divide(usage.free, usage.used, usage.used > jnp.finfo(usage.used.dtype).tiny)
+    return divide(usage.one_minus_df, usage.df, usage.df > jnp.finfo(usage.df.dtype).tiny)
 
 
 def _imbalance(ratio: Array, parameters: tuple[Spread, Array, Usage]) -> Array:

@@ -85,8 +85,10 @@ class Table(Measure):
     inverse_high: Array
 
     def moments(self, converged: Estimate | None, usage: Usage) -> Moments:
-        used, free = usage
-        return Moments(*self.cells.evaluate((used + free * self.inverse_low) / (used + free * self.inverse_high)))
+        df, one_minus_df = usage
+        return Moments(
+            *self.cells.evaluate((df + one_minus_df * self.inverse_low) / (df + one_minus_df * self.inverse_high))
+        )
 
     def validated(self, require: Require) -> "Table":
         return self

@@ -182,7 +182,7 @@ class Spectrum(Record):
         """The dimension that a solver works with."""
         return dim
 
-    def _reach(self) -> Floats | None:
+    def _max_dof(self) -> Floats | None:
         """An infinite spectrum is cut off. Its measure is exact up to this many degrees of freedom."""
         return None
 

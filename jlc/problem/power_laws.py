@@ -112,7 +112,7 @@ class PowerLawModes(Parametric):
             return dim
         return self._terms().counts.sum(-1) + self._tail_count()
 
-    def _reach(self) -> Floats | None:
+    def _max_dof(self) -> Floats | None:
         if self.count != np.inf:
             return None
         decay = _frozen(self.decay)

@@ -61,7 +61,7 @@ class Task(Record):
     ) -> None:
         instance("spectrum", spectrum, Spectrum, "a Spectrum, such as Empirical(values) or PowerLaw(decay)")
         self.teacher = _checked_teacher(teacher, spectrum)
-        self.dim = numbers("dim", dim, rules(Task)["dim"] if spectrum._reach() is None else _INFINITE)
+        self.dim = numbers("dim", dim, rules(Task)["dim"] if spectrum._max_dof() is None else _INFINITE)
         self.spectrum = spectrum
         set_numbers(self, noise_variance=noise_variance)
         if test is not None:

@@ -90,8 +90,8 @@ def _grid(system: System) -> Array:
     """Sample counts: dense around the threshold, where the peak is, and up to as many as the precision can follow."""
     # Each capacity below a nonlinear layer can leave a finite peak of its own.
     centres = threshold(system)[None] if system.nonlinear is None else _distinct(all_capacities(system))
-    if system.reach is not None:
-        centres = jnp.where(centres < system.dim, centres, system.reach * precision().eps / 2)
+    if system.max_dof is not None:
+        centres = jnp.where(centres < system.dim, centres, system.max_dof * precision().eps / 2)
     log_centres = jnp.log(centres)[:, None]
     span = -math.log(precision().eps)
     span_below = jnp.maximum(span, log_centres - math.log(_FEWEST_SAMPLES))

@@ -85,7 +85,7 @@ def _assemble(
         members=members,
         shift=shift,
         test_noise=task._test_noise(),
-        reach=task.spectrum._reach(),
+        max_dof=task.spectrum._max_dof(),
         training=model.training,
         nonlinear=nonlinear,
         labels=labels_of(task, shift) if needs_labels else None,

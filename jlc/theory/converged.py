@@ -33,7 +33,7 @@ class Shifted(NamedTuple):
     spread: Array
     """q̃/q, without the directions that training lacks."""
     unseen_spread: Array
-    """What those add, times the input's `free`."""
+    """What those add, times the input's `one_minus_df`."""
     unseen_pole: Array
     """Whether a layer ties with the input, so that errors along those directions diverge."""
 
@@ -62,7 +62,7 @@ class ConvergedFit(Fit):
 
     @property
     def phase(self) -> Array:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return phase_of(self.threshold.by_input & (self.system.reach is None), self.threshold.by_layer)
+        return phase_of(self.threshold.by_input & (self.system.max_dof is None), self.threshold.by_layer)
 
     def error(self, metric: str) -> Array:
         noise = self.system.noise_variance
@@ -101,11 +101,11 @@ class ConvergedFit(Fit):
 
     def details(self) -> Details:
         kappa, mu = self.ridges()
-        if self.system.reach is not None:
+        if self.system.max_dof is not None:
             kappa = kappa.at[0].divide(self.system.dim)
         return Details(
             gibbs_error=self.error("gibbs_error"),
-            zeta=self._report(self.threshold.samples.usage(self.threshold.y).used),
+            zeta=self._report(self.threshold.samples.usage(self.threshold.y).df),
             kappa=self._report(kappa),
             mu=self._report(mu),
             prior_scale=self._report(*self.prior_scale()),
@@ -139,12 +139,12 @@ class ConvergedFit(Fit):
         q = threshold.posterior_variance()
         if self.shifted is None:
             return q
-        # Where the input's `free` is what makes q vanish, their ratio is the rest of the product.
-        free = self.shifted.data.free
+        # Where the input's `one_minus_df` is what makes q vanish, their ratio is the rest of the product.
+        one_minus_df = self.shifted.data.one_minus_df
         vanishes = threshold.by_input & (threshold.y == 0)
         rest = jnp.where(threshold.order == 1, jnp.exp(jnp.where(vanishes, threshold.log_q, 0)), 0)
-        q_over_free = jnp.where(vanishes, rest, divide(q, free, ~vanishes))
-        return q * self.shifted.spread + q_over_free * self.shifted.unseen_spread
+        q_over_one_minus_df = jnp.where(vanishes, rest, divide(q, one_minus_df, ~vanishes))
+        return q * self.shifted.spread + q_over_one_minus_df * self.shifted.unseen_spread
 
     def _report(self, value: Array, infinite: Array | bool = False) -> Array:
         """Put in the infinities and NaNs that were kept out of the arithmetic."""
@@ -164,9 +164,9 @@ def diagonal_terms(scatter: Scatter, bias: Array, target: Target, threshold: Thr
 
 
 def ridge_and_mu(usage: Usage, h: Array, overlap: Array, counts: Array) -> tuple[Array, Array]:
-    """κ = h·free/used and μ = free·[XH], or zeros for a layer that has none."""
-    kappa = divide(h * usage.free, usage.used, usage.used > 0, jnp.inf)
-    return select(counts, (kappa, overlap * usage.free), (0.0, 0.0))
+    """κ = h·(1−df)/df and μ = (1−df)·[XH], or zeros for a layer that has none."""
+    kappa = divide(h * usage.one_minus_df, usage.df, usage.df > 0, jnp.inf)
+    return select(counts, (kappa, overlap * usage.one_minus_df), (0.0, 0.0))
 
 
 def with_steep_ridge(system: System) -> System:

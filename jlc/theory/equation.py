@@ -3,10 +3,10 @@
 The input and each layer are factors, with a depth m and an effective ridge κ at which they
 supply the fit's degrees of freedom:
 
-    textbook    q = ∏ (κ·df)^m               λ = q·(1−ζ)/ζ
-    stable      q = ∏ (rank·h·free)^m        λ·fill = q·(spare + y)
+    textbook    q = ∏ (κ·df)^m                 λ = q·(1−ζ)/ζ
+    stable      q = ∏ (rank·h·(1−df))^m        λ·fill = q·(spare + y)
 
-`numerics.measures` defines h and free, and `capacities` the unknown y and the samples' fill and spare.
+`numerics.measures` defines h, and `capacities` the unknown y and the samples' fill and spare.
 In the stable form no factor is a difference, and none is 0·∞ at no samples or at an infinite width.
 """
 
@@ -98,19 +98,19 @@ class Equation(NamedTuple):
         return self.log_q(y, hs) + log(self.samples.spare + y)
 
     def log_q(self, y: Array, hs: Sequence[Array], *, without_pinned: bool = False) -> Array:
-        """The product over the factors. `without_pinned` leaves out their free = y/(1+y), which can vanish."""
+        """The product over the factors. `without_pinned` leaves out their 1 − df = y/(1+y), which can vanish."""
         terms = []
         for factor, h in zip(self.factors, hs, strict=True):
-            free = factor.usage(y).free
+            one_minus_df = factor.usage(y).one_minus_df
             if without_pinned:
-                free = _unless_pinned(factor.gap, free)
-            term = factor.depth * log(jnp.maximum(factor.rank * h * free, precision().tiny))
+                one_minus_df = _unless_pinned(factor.gap, one_minus_df)
+            term = factor.depth * log(jnp.maximum(factor.rank * h * one_minus_df, precision().tiny))
             terms.append(jnp.where(factor.is_active(y), term, 0))
         return total(terms)
 
     def log_rest(self, y: Array, hs: Sequence[Array]) -> Array:
         """The logarithm of the right side over y^order, which is finite at y = 0."""
-        one_minus_zeta = _unless_pinned(self.samples, self.samples.usage(y).free)
+        one_minus_zeta = _unless_pinned(self.samples, self.samples.usage(y).one_minus_df)
         return self.log_q(y, hs, without_pinned=True) + log(one_minus_zeta) - (self.order - 1) * log(1 + y)
 
     def hs(self, y: Array, estimates: Estimates) -> list[Array]:
@@ -142,5 +142,5 @@ def log_y_range() -> tuple[float, float]:
     return 0.9 * math.log(precision().tiny), 0.9 * math.log(precision().max)
 
 
-def _unless_pinned(gap: Gap, free: Array) -> Array:
-    return jnp.where(gap.pinned | (free == 0), 1, free)
+def _unless_pinned(gap: Gap, one_minus_df: Array) -> Array:
+    return jnp.where(gap.pinned | (one_minus_df == 0), 1, one_minus_df)

@@ -52,10 +52,10 @@ class Terms(NamedTuple):
         return Terms(
             bias=bias,
             features=scatter.from_features,
-            of_input=samples.used * scatter.of_input,
-            of_layers=samples.used * scatter.of_layers,
-            margin=second_samples.free + second_samples.used * scatter.mu,
-            slack=samples.free * second_samples.free,
+            of_input=samples.df * scatter.of_input,
+            of_layers=samples.df * scatter.of_layers,
+            margin=second_samples.one_minus_df + second_samples.df * scatter.mu,
+            slack=samples.one_minus_df * second_samples.one_minus_df,
         )
 
     def residual(self, noise: Array) -> Array:

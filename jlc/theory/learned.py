@@ -153,8 +153,8 @@ def _balance(system: System, solution: Solution, log_scale: Array) -> Balance:
     data = equation.factors[0]
     moments = solution.moments[0]
     residual = linear_terms(Target(system.teacher), solution, threshold_of(solution)).residual(system.noise_variance)
-    fitted = system.teacher**2 * data.gap.usage(solution.y).used * moments.tilted_aa
-    scattered = residual * equation.samples.usage(solution.y).used * moments.ab / (moments.h * data.rank)
+    fitted = system.teacher**2 * data.gap.usage(solution.y).df * moments.teacher_aa
+    scattered = residual * equation.samples.usage(solution.y).df * moments.ab / (moments.h * data.rank)
     norm = equation.least_capacity / (1 + solution.y) * (fitted + scattered) / system.prior_variance
     return Balance(log_scale, jnp.minimum(norm, precision().max / 4), solution.y, solution.equation.least_capacity)
 

@@ -93,7 +93,7 @@ def linear_fit(
         target=target,
         threshold=threshold,
         terms=terms,
-        has_signal=target.teacher**2 * solution.moments[0].tilted_a > 0,
+        has_signal=target.teacher**2 * solution.moments[0].teacher_a > 0,
         tails=Tails(shows[0], reduce(jnp.logical_or, shows)),
         shifted=shifted,
         status=conclude(status, solution.converged & resolved & finite),
@@ -122,13 +122,13 @@ def linear_terms(target: Target, solution: Solution, threshold: Threshold, test:
     data, *layers = solution.equation.factors
     moments, *layer_moments = solution.moments
     y = threshold.y + threshold.offset
-    used, free = data.gap.usage(y)
+    df, one_minus_df = data.gap.usage(y)
     power = target.teacher**2 * data.rank * moments.h
     level = Input(
         mu=moments.ab,
-        source=power * used * moments.tilted_aa / moments.ab,
-        samples=(used * moments.aa)[None],
-        layers=(free * moments.ab)[None],
+        source=power * df * moments.teacher_aa / moments.ab,
+        samples=(df * moments.aa)[None],
+        layers=(one_minus_df * moments.ab)[None],
     )
     if test is not None:
         level = with_test(level, test, test)
@@ -139,4 +139,6 @@ def linear_terms(target: Target, solution: Solution, threshold: Threshold, test:
         for layer, own in zip(layers, layer_moments, strict=True)
     )
     run = diagonal_run(load, data.gap, y, threshold.closes)
-    return diagonal_terms(scatter(level, run, None), power * free * free * moments.tilted_ab, target, threshold)
+    return diagonal_terms(
+        scatter(level, run, None), power * one_minus_df * one_minus_df * moments.teacher_ab, target, threshold
+    )

@@ -107,8 +107,8 @@ def _iterate(equation: Equation) -> tuple[Array, Estimates, Array]:
         error_bound = 0.0
         memory: Estimates = []
         for factor, guess, estimate in zip(equation.factors, previous, estimates, strict=True):
-            # d log(h·free) / d log odds = stretch − free
-            slope += total([factor.depth * (estimate.stretch - factor.usage(y).free) * factor.growth(y)])
+            # d log(h·(1−df)) / d log odds = stretch − (1−df)
+            slope += total([factor.depth * (estimate.stretch - factor.usage(y).one_minus_df) * factor.growth(y)])
             if guess is not None:
                 error_bound += total([jnp.maximum(factor.depth, 1) * estimate.error_bound])
             memory.append(None if guess is None else estimate)

@@ -19,26 +19,28 @@ from jlc.theory.chain.shares import eigenvalue_shares, has_ridge
 
 
 class TestInput(NamedTuple):
-    """The input level at one ridge, on the nodes of a shift. Its κ is h·free/used."""
+    """The input level at one ridge, on the nodes of a shift. Its κ is h·(1−df)/df."""
 
     weights: ShiftWeights
     h: Array
-    used: Array
-    free: Array
+    df: Array
+    one_minus_df: Array
     rank: Array
 
     def shares(self) -> tuple[Array, Array]:
         """Q and H of `chain.levels`."""
-        share, inverse = eigenvalue_shares(self.weights.nodes * self.weights.scale, self.used, self.h * self.free)
+        share, inverse = eigenvalue_shares(self.weights.nodes * self.weights.scale, self.df, self.h * self.one_minus_df)
         return share, self.h * inverse
 
     def inverse_kappa(self) -> Array:
         """In the units of the nodes. It multiplies only the derivatives in zero eigenvalues."""
-        return divide(self.used * self.weights.scale, self.h * self.free, has_ridge(self.free))
+        return divide(self.df * self.weights.scale, self.h * self.one_minus_df, has_ridge(self.one_minus_df))
 
     def unlearned(self) -> Array:
         """f, laid out as a row of `ShiftWeights`."""
-        return jnp.append(self.free * self.shares()[1], jnp.stack([jnp.ones_like(self.h), -self.inverse_kappa()]))
+        return jnp.append(
+            self.one_minus_df * self.shares()[1], jnp.stack([jnp.ones_like(self.h), -self.inverse_kappa()])
+        )
 
     def variances(self) -> tuple[Array, Array, Array]:
         """The weights for E[s̃·g(s)]/(rank·h): at the nodes, on g(0) and on g′(0)."""
@@ -50,15 +52,15 @@ class TestInput(NamedTuple):
         at_nodes, at_zero, slope = self.variances()
         weighted = at_nodes * self.shares()[1]
         second_Q, second_H = second.shares()
-        from_zero = divide(slope * second.inverse_kappa(), self.free, has_ridge(self.free))
+        from_zero = divide(slope * second.inverse_kappa(), self.one_minus_df, has_ridge(self.one_minus_df))
         return (
-            second.used * dot(weighted, second_Q) + from_zero,
-            second.free * dot(weighted, second_H),
+            second.df * dot(weighted, second_Q) + from_zero,
+            second.one_minus_df * dot(weighted, second_H),
             at_zero - slope * (self.inverse_kappa() + second.inverse_kappa()),
         )
 
     def spread(self) -> tuple[Array, Array]:
-        """E[s̃·f]/(κ·df): its part along directions that training sees, and `free` times the rest."""
+        """E[s̃·f]/(κ·df): its part along directions that training sees, and `one_minus_df` times the rest."""
         at_nodes, at_zero, slope = self.variances()
         return dot(at_nodes, self.shares()[1]), at_zero - slope * self.inverse_kappa()
 

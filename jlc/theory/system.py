@@ -47,7 +47,7 @@ class System:
     """Which layers each stack holds."""
     shift: ShiftWeights | None = None
     test_noise: Array | None = broadcast(rule=rules(Shift)["noise_variance"], default=None)
-    reach: Array | None = broadcast(default=None)
+    max_dof: Array | None = broadcast(default=None)
     """An infinite spectrum is cut off, and its `dim` is nominal. It is exact up to this many degrees of freedom."""
     training: Training | None = None
     nonlinear: NonlinearLayers | None = None
@@ -80,4 +80,4 @@ class System:
 
     def resolves(self, freedom: Array) -> Array | bool:
         """Whether a fit with so many degrees of freedom at the input stays clear of an infinite spectrum's cut."""
-        return True if self.reach is None else freedom <= self.reach
+        return True if self.max_dof is None else freedom <= self.max_dof

@@ -9,9 +9,9 @@ With x = a + b/q, and sums over its units:
 
 Only noise adds degrees of freedom. So the input or a link, with the linear layers just above it, is a *stage*
 that has one D. As in `capacities`, we solve for each stage's y = Z/D − 1, where Z is the least capacity at that stage
-or above. As in `numerics.measures`, each level's κ is h·free/used, with used = D/n and free = 1 − used. Then
+or above. As in `numerics.measures`, each level's κ is h·(1−df)/df, with df = D/n. Then
 
-    t = used·P        y = used·Q        f = free·H        where        P, Q, H = (a, b/q, h)/(x·used + h·free)
+    t = df·P        y = df·Q        f = (1−df)·H        where        P, Q, H = (a, b/q, h)/(x·df + h·(1−df))
 
 P + Q and H average to 1 over the units, and stay finite when κ goes to 0 or to infinity.
 """

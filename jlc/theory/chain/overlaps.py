@@ -29,8 +29,8 @@ from jlc.theory.shift import TestInput
 class Eigenvalues(NamedTuple):
     """The input or a stack of linear layers at one ridge. Each array has a row for each level."""
 
-    used: Array
-    free: Array
+    df: Array
+    one_minus_df: Array
     h: Array
 
     @staticmethod
@@ -39,10 +39,10 @@ class Eigenvalues(NamedTuple):
 
     def X(self, s: Array) -> Array:
         """P + Q"""
-        return eigenvalue_shares(s, self.used, self.h * self.free)[0]
+        return eigenvalue_shares(s, self.df, self.h * self.one_minus_df)[0]
 
     def H(self, s: Array) -> Array:
-        return self.h * eigenvalue_shares(s, self.used, self.h * self.free)[1]
+        return self.h * eigenvalue_shares(s, self.df, self.h * self.one_minus_df)[1]
 
 
 Share = Callable[[Eigenvalues, Array], Array]
@@ -54,8 +54,8 @@ def overlap(stack: Nodes, first: Eigenvalues, left: Share, second: Eigenvalues, 
     total = dot(scaled(weights, left(first, stack.nodes)), right(second, stack.nodes))
     if stack.origin is None:
         return total
-    known = has_ridge(first.free) & has_ridge(second.free)
-    first, second = (level._replace(free=jnp.where(known, level.free, 1)) for level in (first, second))
+    known = has_ridge(first.one_minus_df) & has_ridge(second.one_minus_df)
+    first, second = (level._replace(one_minus_df=jnp.where(known, level.one_minus_df, 1)) for level in (first, second))
     (series,) = taylor_terms(lambda s: [(left(first, s) * right(second, s))[:, 0]])
     moments = jnp.where(known, stack.origin[:, int(power)], 0)
     lower, higher = series[:2] if power else series[1:]
@@ -65,7 +65,7 @@ def overlap(stack: Nodes, first: Eigenvalues, left: Share, second: Eigenvalues, 
 def remainder(chain: Chain, state: State) -> Array:
     """R = E[w²s·f], for a teacher of scale 1."""
     data = Eigenvalues.of(state, slice(1))
-    return chain.rank[0] * state.usage.free[0] * _mean_H(chain, data)
+    return chain.rank[0] * state.usage.one_minus_df[0] * _mean_H(chain, data)
 
 
 def _mean_H(chain: Chain, data: Eigenvalues) -> Array:
@@ -80,29 +80,29 @@ def input_overlaps(
 ) -> tuple[Input, Array]:
     """The input level and the bias B, for a teacher of this scale. `usages` replace those of the two states."""
     one, other = (Eigenvalues.of(state, slice(1)) for state in (first, second))
-    (used, free), (second_used, second_free) = (Usage(*(share[0] for share in usage)) for usage in usages)
+    (df, one_minus_df), (second_df, second_one_minus_df) = (Usage(*(share[0] for share in usage)) for usage in usages)
 
     def mean(left: Share, right: Share, *, power: bool = False) -> Array:
         return overlap(chain.stacks[0], one, left, other, right, power=power)[0]
 
     HQ = mean(Eigenvalues.H, Eigenvalues.X)
     power_HH = mean(Eigenvalues.H, Eigenvalues.H, power=True)
-    layers = second_free * second.h[0] * HQ * reciprocal(first.h[0])
+    layers = second_one_minus_df * second.h[0] * HQ * reciprocal(first.h[0])
     if jnp.iscomplexobj(HQ):
         # y′ + f′ = 1 saves half of the matrix products. It costs digits only where the term itself is negligible.
         samples = 1 - layers
-        power_HQ = (_mean_H(chain, one) - second_free * power_HH) * reciprocal(second_used)
+        power_HQ = (_mean_H(chain, one) - second_one_minus_df * power_HH) * reciprocal(second_df)
     else:
-        samples = second_used * mean(Eigenvalues.X, Eigenvalues.X)
+        samples = second_df * mean(Eigenvalues.X, Eigenvalues.X)
         power_HQ = mean(Eigenvalues.H, Eigenvalues.X, power=True)
     power = teacher**2 * chain.rank[0]
-    data = Input(HQ, power * used * power_HQ * reciprocal(HQ), samples[None], layers[None])
-    return data, power * free * second_free * power_HH
+    data = Input(HQ, power * df * power_HQ * reciprocal(HQ), samples[None], layers[None])
+    return data, power * one_minus_df * second_one_minus_df * power_HH
 
 
 def test_input(weights: ShiftWeights, chain: Chain, state: State, usage: Usage) -> TestInput:
     """The input level of a state, on the nodes of a shift."""
-    return TestInput(weights, state.h[0], usage.used[0], usage.free[0], chain.rank[0])
+    return TestInput(weights, state.h[0], usage.df[0], usage.one_minus_df[0], chain.rank[0])
 
 
 def with_test(data: Input, first: TestInput, second: TestInput) -> Input:
@@ -120,14 +120,14 @@ def link_overlaps(chain: Chain, first: State, second: State, second_usage: Usage
     assert chain.units is not None
     P, Q, H = (scaled(chain.units.kinds.weights, share) for share in link_shares(chain, first))
     second_P, second_Q, second_H = link_shares(chain, second)
-    used, free = (share[chain.links] for share in second_usage)
-    gain = noise = jnp.ones((len(used), 1))
+    df, one_minus_df = (share[chain.links] for share in second_usage)
+    gain = noise = jnp.ones((len(df), 1))
     if shifted:
         gain = jnp.column_stack([gain, chain.units.links.test_gain**2])
         noise = jnp.column_stack([noise, chain.units.links.test_noise])
     return Link(
-        passed=Mixture(used * dot(P, second_P), used * dot(P, second_Q), free * dot(P, second_H)),
-        added=Mixture(used * dot(Q, second_P), used * dot(Q, second_Q), free * dot(Q, second_H)),
+        passed=Mixture(df * dot(P, second_P), df * dot(P, second_Q), one_minus_df * dot(P, second_H)),
+        added=Mixture(df * dot(Q, second_P), df * dot(Q, second_Q), one_minus_df * dot(Q, second_H)),
         keeps_size=dot(H, second_P),
         keeps_samples=dot(H, second_Q),
         gain=gain,
@@ -167,7 +167,7 @@ def _noisy_levels(chain: Chain) -> np.ndarray:
 
 
 def scaled_odds(gap: Gap, y: Array, closes: Array) -> Array:
-    """used/free, times y if a layer `closes` its gap."""
+    """df/(1−df), times y if a layer `closes` its gap."""
     cancels = (gap.pinned & closes) | (gap.spare + y == 0)
     return divide(jnp.where(closes, y, 1) * gap.fill, gap.spare + y, ~cancels, 1)
 
@@ -175,19 +175,19 @@ def scaled_odds(gap: Gap, y: Array, closes: Array) -> Array:
 def diagonal_run(load: Array, below: Gap, y: Array, closes: Array) -> Run:
     """A run at z′ = z, from its `load` in terms of `scaled_odds`, and the gap of the input or link `below` it."""
     both_close = closes & below.least
-    free = below.usage(y).free
-    free_over_y = divide(below.spare + y, y, ~below.pinned & (y > 0), 1) / (1 + y)
+    one_minus_df = below.usage(y).one_minus_df
+    one_minus_df_over_y = divide(below.spare + y, y, ~below.pinned & (y > 0), 1) / (1 + y)
     return Run(
         load=load,
         unit=jnp.where(closes & ~both_close, y, 1),
-        free=jnp.where(both_close, free_over_y, free),
-        true_free=free,
-        ratio=jnp.ones_like(free),
+        one_minus_df=jnp.where(both_close, one_minus_df_over_y, one_minus_df),
+        unscaled_one_minus_df=one_minus_df,
+        ratio=jnp.ones_like(one_minus_df),
     )
 
 
 def unseen_factor(below: Gap, y: Array, closes: Array) -> Array:
-    """`Run.free` over `Run.true_free`. Where that is 1/0, test directions that training lacks make a pole."""
+    """The factor on 1 − df in a `Run`. Where that is 1/0, test directions that training lacks make a pole."""
     return jnp.where(closes & below.least, 1 / jnp.where(y > 0, y, below_rounding()), 1)
 
 
@@ -238,18 +238,18 @@ def runs(chain: Chain, first: State, second: State, gains: Gains, second_gains: 
 
         T = e(X)·Σ depth·t/e(x)
     """
-    free = first.usage.free[_noisy_levels(chain)]
-    one = jnp.ones(free.shape)
+    one_minus_df = first.usage.one_minus_df[_noisy_levels(chain)]
+    one = jnp.ones(one_minus_df.shape)
     if len(chain.stacks) == 1:
-        return Run(0 * one, one, free, free, one)
-    loads = _linear_loads(chain, first, second) * (second.usage.used * reciprocal(second.usage.free))
+        return Run(0 * one, one, one_minus_df, one_minus_df, one)
+    loads = _linear_loads(chain, first, second) * (second.usage.df * reciprocal(second.usage.one_minus_df))
     of_level = gains.of_level * reciprocal(second_gains.of_level)
     of_run = gains.of_run * reciprocal(second_gains.of_run)
     loads *= reciprocal(_relative_growth(gains.log_of_level - second_gains.log_of_level, of_level))
     load = chain.by_stage(scaled(chain.depth, loads)) * _relative_growth(
         gains.log_of_run - second_gains.log_of_run, of_run
     )
-    return Run(load, one, free, free, of_run)
+    return Run(load, one, one_minus_df, one_minus_df, of_run)
 
 
 def _relative_growth(x: Array, exp_x: Array) -> Array:

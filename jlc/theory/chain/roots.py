@@ -132,7 +132,7 @@ def linearise(chain: Chain, unknowns: Array, z_capacity: Array) -> tuple[Residua
     inverse = 1 / means.XH
     h_by_y = (means.X * means.HH - means.H * means.XH) * inverse * chain.at_levels(pace)
     left_out = vanishes(chain) & (not jnp.iscomplexobj(y))
-    q_by_y = chain.by_stage(chain.depth * _log_free_by_y(chain.gap, chain.at_levels(y), left_out)) * pace
+    q_by_y = chain.by_stage(chain.depth * _log_one_minus_df_by_y(chain.gap, chain.at_levels(y), left_out)) * pace
     ridge, ridge_by_q, ridge_by_y = _ridge_equation(chain, state, unknowns[y.size - 1], z_capacity)
     residuals = Residuals(jnp.zeros(0), log(means.X / means.H), ridge)
     none = jnp.zeros(0)
@@ -142,19 +142,19 @@ def linearise(chain: Chain, unknowns: Array, z_capacity: Array) -> tuple[Residua
     if link_means is None:
         return residuals, jacobian
 
-    # With the odds o = E[Q]/E[P]:  d log o = −odds_by_kappa·free·d log κ − odds_by_q·dq₋
+    # With the odds o = E[Q]/E[P]:  d log o = −odds_by_kappa·(1−df)·d log κ − odds_by_q·dq₋
     P, Q, PH, QH, PQ = link_means
-    used, free = (share[chain.links] for share in state.usage)
+    df, one_minus_df = (share[chain.links] for share in state.usage)
     flat = chain.stages.flat[1:]
     odds_by_kappa = divide(QH, Q, ~flat) - PH / P
-    odds_by_q = divide(used * PQ + free * QH, Q, ~flat) + used * PQ / P
+    odds_by_q = divide(df * PQ + one_minus_df * QH, Q, ~flat) + df * PQ / P
     added = (1 + y[1:]) * Q / P
     asked = jnp.where(flat, 1, added + y[1:])
     given = jnp.where(flat, 1, (1 + y[:-1]) * chain.stages.headroom[1:] + y[:-1])
     link_by_y = ((1 + y[1:] + added) - added * odds_by_kappa) * pace[1:] / asked
     jacobian = jacobian._replace(
         h_by_q=-QH * inverse[chain.links],
-        link_by_h=-added / asked * odds_by_kappa * free,
+        link_by_h=-added / asked * odds_by_kappa * one_minus_df,
         link_by_y=jnp.where(flat, 1, link_by_y),
         link_by_q=-added / asked * odds_by_q,
         link_by_lower=jnp.where(flat, 1, dy_by_unknown[:-1] * (1 + chain.stages.headroom[1:]) / given),
@@ -163,8 +163,8 @@ def linearise(chain: Chain, unknowns: Array, z_capacity: Array) -> tuple[Residua
     return residuals._replace(links=jnp.where(flat, jnp.diff(unknowns[: y.size]), log(asked / given))), jacobian
 
 
-def _log_free_by_y(gap: Gap, y: Array, left_out: Array) -> Array:
-    """(1+y)·d log free/dy"""
+def _log_one_minus_df_by_y(gap: Gap, y: Array, left_out: Array) -> Array:
+    """(1+y)·d log(1−df)/dy"""
     return divide(gap.fill, gap.spare + y, ~left_out & (gap.spare + y != 0))
 
 
@@ -178,7 +178,7 @@ def _ridge_equation(chain: Chain, state: State, top_unknown: Array, z_capacity: 
     y = state.y[-1]
     log_q = state.log_q[-1]
     samples = chain.samples
-    slack = samples.usage(y).free
+    slack = samples.usage(y).one_minus_df
     if jnp.iscomplexobj(y):
         # In this form no logarithm nears its cut.
         residual = log_q + log(slack) - log(z_capacity * reciprocal(1 + y))
@@ -187,7 +187,7 @@ def _ridge_equation(chain: Chain, state: State, top_unknown: Array, z_capacity: 
     # The factors y/(1+y) are kept apart, since y can underflow or be 0.
     order = vanishing_order(chain) + samples.pinned
     log_rest = log_q + jnp.log(jnp.where(samples.pinned | (slack == 0), 1, slack))
-    rest_by_y = (_log_free_by_y(samples, y, samples.pinned) + 1) * y / (1 + y)
+    rest_by_y = (_log_one_minus_df_by_y(samples, y, samples.pinned) + 1) * y / (1 + y)
     log_target = jnp.log(jnp.where(chain.closed, 1, z_capacity))
     residual = log_rest + order * top_unknown - (order - 1) * jnp.log1p(y) - log_target
     at_zero = ridge_residual(y, z_capacity, order, log_rest + (1 - order) * jnp.log1p(y))
@@ -198,15 +198,15 @@ def _ridge_equation(chain: Chain, state: State, top_unknown: Array, z_capacity: 
 def _means(chain: Chain, state: State) -> tuple[_Means, _LinkMeans | None]:
     is_real = not jnp.iscomplexobj(state.y)
 
-    def of_eigenvalues(stack: Nodes, used: Array, free: Array, h: Array) -> list[Array]:
-        def terms(s: Array, free: Array) -> list[Array]:
-            X, inverse = eigenvalue_shares(s, used[:, None], (h * free)[:, None])
+    def of_eigenvalues(stack: Nodes, df: Array, one_minus_df: Array, h: Array) -> list[Array]:
+        def terms(s: Array, one_minus_df: Array) -> list[Array]:
+            X, inverse = eigenvalue_shares(s, df[:, None], (h * one_minus_df)[:, None])
             return [X, inverse, X * inverse, *([h[:, None] * inverse * inverse] if is_real else [])]
 
-        sums = weighted_sums(stack.weights, *terms(stack.nodes, free))
+        sums = weighted_sums(stack.weights, *terms(stack.nodes, one_minus_df))
         if stack.origin is not None:
-            first, second = jnp.where(has_ridge(free), stack.origin[:, 0].T, 0)
-            series = taylor_terms(lambda s: terms(s, jnp.where(has_ridge(free), free, 1)))
+            first, second = jnp.where(has_ridge(one_minus_df), stack.origin[:, 0].T, 0)
+            series = taylor_terms(lambda s: terms(s, jnp.where(has_ridge(one_minus_df), one_minus_df, 1)))
             sums = [total + first * g[1][:, 0] + second * g[2][:, 0] for total, g in zip(sums, series, strict=True)]
         return [sums[0], *(h * total for total in sums[1:])]
 
@@ -220,8 +220,8 @@ def _means(chain: Chain, state: State) -> tuple[_Means, _LinkMeans | None]:
         of_links = [link_means.P + link_means.Q, of_links[5], link_means.PH + link_means.QH, *of_links[6:]]
         sums = [jnp.append(*parts) for parts in zip(sums, of_links, strict=True)]
     if not is_real:
-        # used·X + free·H = 1 at every unit. A complex free is never 0, so this saves a sum.
-        sums.append((sums[1] - state.usage.used * sums[2]) / state.usage.free)
+        # df·X + (1−df)·H = 1 at every unit. A complex 1 − df is never 0, so this saves a sum.
+        sums.append((sums[1] - state.usage.df * sums[2]) / state.usage.one_minus_df)
     return _Means(*sums), link_means
 
 

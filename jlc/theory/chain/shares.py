@@ -36,14 +36,14 @@ class State(NamedTuple):
         is_zero = chain.closed & chain.stages.top
         y = jnp.where(is_zero, log_y, jnp.exp(log_y))
         usage = chain.usage(y)
-        free = usage.free if jnp.iscomplexobj(y) else jnp.where(vanishes(chain), 1, usage.free)
-        log_gain = log_h + log(chain.rank * free)
+        one_minus_df = usage.one_minus_df if jnp.iscomplexobj(y) else jnp.where(vanishes(chain), 1, usage.one_minus_df)
+        log_gain = log_h + log(chain.rank * one_minus_df)
         log_q, gain_share, noise_share = _hand_on(chain, chain.by_stage(chain.depth * log_gain))
         return State(y, usage, jnp.exp(log_h), log_gain, log_q, gain_share, noise_share)
 
 
 def vanishes(chain: Chain) -> Array:
-    """Which levels have free = y/(1+y) with the top's y."""
+    """Which levels have 1 − df = y/(1+y) with the top's y."""
     return chain.gap.pinned & chain.at_levels(chain.stages.top)
 
 
@@ -79,17 +79,17 @@ class LinkShares(NamedTuple):
 def link_shares(chain: Chain, state: State) -> LinkShares:
     """For every link."""
     assert chain.units is not None
-    used, free, h = (numbers[chain.links, None] for numbers in (*state.usage, state.h))
+    df, one_minus_df, h = (numbers[chain.links, None] for numbers in (*state.usage, state.h))
     gain = scaled(chain.units.kinds.a, state.gain_share[:, None])
     noise = scaled(chain.units.kinds.b, state.noise_share[:, None])
-    inverse = reciprocal((gain + noise) * used + h * free)
+    inverse = reciprocal((gain + noise) * df + h * one_minus_df)
     return LinkShares(gain * inverse, noise * inverse, h * inverse)
 
 
 @jax.custom_jvp
-def eigenvalue_shares(s: Array, used: Array, h_free: Array) -> tuple[Array, Array]:
+def eigenvalue_shares(s: Array, df: Array, kappa_df: Array) -> tuple[Array, Array]:
     """P + Q and H/h, for an eigenvalue of the input or of a linear layer."""
-    inverse = reciprocal(scaled(s, used) + h_free)
+    inverse = reciprocal(scaled(s, df) + kappa_df)
     return scaled(s, inverse), inverse
 
 
@@ -98,12 +98,12 @@ def _eigenvalue_shares_jvp(
     primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """By the product rule, the first's derivative in s would cancel for a mode that is learned."""
-    _, used, h_free = primals
+    _, df, kappa_df = primals
     d_s, d_used, d_h_free = tangents
     share, inverse = eigenvalue_shares(*primals)
     by_s = inverse * d_s
     by_usage = share * d_used + inverse * d_h_free
-    return (share, inverse), (h_free * inverse * by_s - share * by_usage, -inverse * (used * by_s + by_usage))
+    return (share, inverse), (kappa_df * inverse * by_s - share * by_usage, -inverse * (df * by_s + by_usage))
 
 
 def taylor_terms(function: Callable[[Array], list[Array]]) -> list[list[Array]]:
@@ -114,6 +114,6 @@ def taylor_terms(function: Callable[[Array], list[Array]]) -> list[list[Array]]:
     return [[value, slope, bend / 2] for value, slope, bend in zip(values, slopes, bends, strict=True)]
 
 
-def has_ridge(free: Array) -> Array:
+def has_ridge(one_minus_df: Array) -> Array:
     """Whether κ is far enough from 0 for the powers of 1/κ that a zero eigenvalue brings."""
-    return jnp.abs(free) > float(precision().tiny) ** 0.125
+    return jnp.abs(one_minus_df) > float(precision().tiny) ** 0.125

@@ -37,9 +37,9 @@ class ChainSolver(Solver):
 def is_resolved(system: System, chain: Chain, state: State) -> Array:
     """Whether the fit at one ridge stays clear of what the levels only approximate."""
 
-    def clear_of_tail(stack: Nodes, used: Array, free: Array, h: Array) -> list[Array]:
-        share, inverse = eigenvalue_shares(stack.nodes[:, -1], used, h * free)
-        return [(used == 0) | (size(stack.weights[:, -1] * share * inverse * h * free) < least_accuracy())]
+    def clear_of_tail(stack: Nodes, df: Array, one_minus_df: Array, h: Array) -> list[Array]:
+        share, inverse = eigenvalue_shares(stack.nodes[:, -1], df, h * one_minus_df)
+        return [(df == 0) | (size(stack.weights[:, -1] * share * inverse * h * one_minus_df) < least_accuracy())]
 
     resolved = system.resolves(size(chain.stages.capacity[0] / (1 + state.y[0])))
     if chain.has_tails:
@@ -48,6 +48,6 @@ def is_resolved(system: System, chain: Chain, state: State) -> Array:
         resolved &= (clear | (chain.tail_decay[: clear.size] == 0)).all()
     if chain.units is not None:
         # A nonlinearity that is lost in rounding must play no part.
-        noise = size(state.noise_share / (state.usage.used + state.h * state.usage.free)[chain.links])
+        noise = size(state.noise_share / (state.usage.df + state.h * state.usage.one_minus_df)[chain.links])
         resolved &= (noise * chain.units.links.rounding < least_accuracy()).all()
     return jnp.asarray(resolved)

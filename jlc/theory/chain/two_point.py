@@ -38,14 +38,14 @@ class Input(NamedTuple):
     """The input level."""
 
     mu: Array
-    """μ/free = [HQ′]"""
+    """μ/(1−df) = [HQ′]"""
     source: Array
     """D·σ"""
     samples: Array
     layers: Array
     """The weights of α and ω in Σ y·e/D, with an entry for training and, under a shift, one for the test."""
     unseen: Array | float = 0.0
-    """`free` times the further weight of ω, from test directions that have no training variance."""
+    """`one_minus_df` times the further weight of ω, from test directions that have no training variance."""
 
 
 class Link(NamedTuple):
@@ -67,14 +67,14 @@ class Link(NamedTuple):
 class Run(NamedTuple):
     """The linear layers of a stage, which act as one. With z′ = z their load is T = Σ depth·(1−μ)/μ.
 
-    T diverges where a layer's gap closes. So `unit` is then y, or `free` is divided by y, and `load` is T·y.
+    T diverges where a layer's gap closes. So `unit` is then y, or `one_minus_df` is divided by y, and `load` is T·y.
     """
 
     load: Array
     unit: Array
-    free: Array
+    one_minus_df: Array
     """Of the input or link below it, scaled as above."""
-    true_free: Array
+    unscaled_one_minus_df: Array
     ratio: Array
     """The product of κD/(κ′D′) over its layers."""
 
@@ -122,15 +122,15 @@ def _rescaled(below: _Below, gain: Array) -> _Below:
 
 
 def _through_run(below: _Below, run: Run, unseen: Array | float = 0.0) -> _Below:
-    """With u = T·μ:  ω₋ = (u·(σ + α) + ω)/(1 + u), and μ ← ratio·μ/(1 + u). `below.mu` lacks its factor `free`."""
+    """With u = T·μ:  ω₋ = (u·(σ + α) + ω)/(1 + u), and μ ← ratio·μ/(1 + u). `below.mu` lacks its factor 1 − df."""
     load = run.load * below.mu
-    inverse = reciprocal(run.unit + load * run.free)
+    inverse = reciprocal(run.unit + load * run.one_minus_df)
     passed = run.unit * inverse
-    reflected = (below.per_scatter * run.free + unseen) * load * inverse
-    has_room = run.true_free != 0
-    unseen_above = jnp.where(has_room, unseen * reciprocal(jnp.where(has_room, run.true_free, 1)), 0)
+    reflected = (below.per_scatter * run.one_minus_df + unseen) * load * inverse
+    has_room = run.unscaled_one_minus_df != 0
+    unseen_above = jnp.where(has_room, unseen * reciprocal(jnp.where(has_room, run.unscaled_one_minus_df, 1)), 0)
     return _Below(
-        mu=run.ratio * run.true_free * below.mu * passed,
+        mu=run.ratio * run.unscaled_one_minus_df * below.mu * passed,
         source=below.source,
         from_features=below.from_features + reflected * below.source,
         of_input=below.of_input,
@@ -140,7 +140,7 @@ def _through_run(below: _Below, run: Run, unseen: Array | float = 0.0) -> _Below
 
 
 def _through_link(below: _Below, link: Link) -> _Below:
-    """Solve for ω₋ and n₋, and add the link's own error. The new `mu` lacks its factor `free`."""
+    """Solve for ω₋ and n₋, and add the link's own error. The new `mu` lacks its factor `one_minus_df`."""
     mu = below.mu
     passed, added = link.passed, link.added
     inverse = reciprocal(passed.size * mu + passed.samples + passed.layers)

@@ -153,7 +153,7 @@ def _transforms(system: System, chain: Chain, target: Target, z: Array, state: S
         test = overlaps.test_input(system.shift, chain, state, state.usage)
         test_remainder = target.gain**2 * teacher_product(system.shift, test.unlearned(), constant_row(system.shift))
         seen, unseen = test.spread()
-        spread, _ = overlaps.test_spread(chain, state, seen + unseen / test.free)
+        spread, _ = overlaps.test_spread(chain, state, seen + unseen / test.one_minus_df)
     # k = z/(1−ζ), and q/(pz) = ζ/(1−ζ).
     resolvent = (remainder + noise) * slack / z
     test_resolvent = (test_remainder * slack - noise * spread * zeta) / z
@@ -165,7 +165,7 @@ def _train_less_noise(readout: Readout) -> Sum:
     noise = readout.system.noise_variance + readout.target.unlearnable
     terms = readout.terms
     learnable = terms.bias - readout.target.unlearnable + terms.variance(readout.system.noise_variance)
-    fitted = readout.combine(readout.chain.samples.usage(readout.states.y[:, -1]).used)
+    fitted = readout.combine(readout.chain.samples.usage(readout.states.y[:, -1]).df)
     fitted_noise = Sum.exact(noise * dot(readout.shares, fitted * (2 - fitted)))
     return readout.average(terms.slack * learnable) - fitted_noise
 

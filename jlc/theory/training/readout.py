@@ -108,7 +108,7 @@ class Readout(NamedTuple):
         def squared(s: Array) -> list[Array]:
             def unlearned(state: State) -> Array:
                 level = Eigenvalues.of(state, slice(1))
-                return (level.free * level.H(s))[0]
+                return (level.one_minus_df * level.H(s))[0]
 
             return [self.combine(jax.vmap(unlearned)(self.states)) ** 2]
 
@@ -156,7 +156,7 @@ class TrainedFit(Fit):
     @property
     def phase(self) -> Array:  # pyright: ignore[reportIncompatibleVariableOverride]
         by_input, by_layer = self.chain.limits()
-        return phase_of(by_input & (self.system.reach is None), by_layer)
+        return phase_of(by_input & (self.system.max_dof is None), by_layer)
 
     def error(self, metric: str) -> Array:
         error = self._report(self.train if metric == "train_error" else self.excess, self.infinite)
