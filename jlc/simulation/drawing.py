@@ -71,21 +71,21 @@ class Trial(NamedTuple):
         ranks = [(self.data.scale > 0).sum(), *(layer.units.rank() for layer in self.layers)]
         return jnp.array(ranks[self.nonlinear_depth() :]).min()
 
-    def noiseless_labels(self, signal: Array) -> Array:
+    def noiseless_labels(self, signal: Floats) -> Floats:
         """From the teacher's outputs w·x/√dim."""
-        return signal if self.data.link is None else elementwise(self.data.link, signal)
+        return signal if self.data.link is None else elementwise(self.data.link, jnp.asarray(signal))
 
-    def labels(self, signal: Array, variates: Array) -> Array:
+    def labels(self, signal: Array, variates: Array) -> Floats:
         """From the teacher's outputs, and a standard normal variate for each."""
         return self.noiseless_labels(signal) + standard_deviations(self.data.noise_variance) * variates
 
-    def training_rows(self, key: Array, count: int) -> tuple[Array, Array]:
+    def training_rows(self, key: Array, count: int) -> tuple[Array, Floats]:
         """Inputs x/√dim from the training distribution, and their noisy labels."""
         table = normal(key, count, self.data.teacher.size + 1)
         inputs = table[:, :-1] * self._scale_of_every_direction()
         return inputs, self.labels(matmul(inputs, self.data.teacher), table[:, -1])
 
-    def test_rows(self, count: int) -> tuple[Array, Array]:
+    def test_rows(self, count: int) -> tuple[Array, Floats]:
         """Inputs x/√dim from the test distribution, and their noiseless labels."""
         variates = normal(self.keys.test_rows, count, self.data.teacher.size)
         if self.data.test is None:
@@ -96,11 +96,11 @@ class Trial(NamedTuple):
             teacher = self.data.teacher + self.data.test.teacher_change
         return inputs, self.noiseless_labels(matmul(inputs, teacher))
 
-    def target(self) -> Array:
+    def target(self) -> Floats:
         """The teacher in whitened coordinates."""
         return self.data.scale * self.data.teacher[: self.data.scale.size]
 
-    def test_target(self) -> Array:
+    def test_target(self) -> Floats:
         """The test teacher in the test distribution's whitened coordinates."""
         if self.data.test is None:
             return self.target()
@@ -141,7 +141,7 @@ def count_test_rows(training_rows: int) -> int:
     return max(training_rows, FEWEST_TEST_ROWS)
 
 
-def draw(key: Array, setup: Setup, layout: Layout) -> tuple[Regression, Array]:
+def draw(key: Array, setup: Setup, layout: Layout) -> tuple[Regression, Floats]:
     """A trial as a regression, and the test predictions that would have the least error."""
     trial = Trial.draw(key, setup, layout)
     if trial.nonlinear_depth():
@@ -157,7 +157,7 @@ def draw(key: Array, setup: Setup, layout: Layout) -> tuple[Regression, Array]:
     return problem._replace(unlearnable=unlearnable), slope * truth
 
 
-def _nonlinear_regression(trial: Trial, rows: int) -> tuple[Regression, Array]:
+def _nonlinear_regression(trial: Trial, rows: int) -> tuple[Regression, Floats]:
     """The regression's inputs are the outputs of the last nonlinear layer, and any layers above make its mixing."""
     lower = trial.layers[: trial.nonlinear_depth()]
     upper = trial.layers[trial.nonlinear_depth() :]
@@ -168,7 +168,9 @@ def _nonlinear_regression(trial: Trial, rows: int) -> tuple[Regression, Array]:
     is_live = jnp.arange(outputs.shape[1]) < lower[-1].units.rank()
     mixing = propagate(upper, is_live.astype(float))
     root = len(truth) ** 0.5
-    return Regression(outputs[:rows], labels, mixing, trial.rank(), test=outputs[rows:] / root), truth / root
+    return Regression(
+        outputs[:rows], labels, mixing, trial.rank(), test=jnp.asarray(outputs[rows:]) / root
+    ), truth / root
 
 
 def _linear_regression(trial: Trial, rows: int) -> Regression:
@@ -211,7 +213,7 @@ def _reduced_regression(trial: Trial, rows: int) -> tuple[Regression, Array]:
         deviations = first.units.deviations
         return normal_entries(first.key, deviations.size, coordinates, units) * deviations[units]
 
-    source = Source(jnp.asarray(trial.data.scale), trial.target(), inputs_at, weights_at, rows, width)
+    source = Source(trial.data.scale, trial.target(), inputs_at, weights_at, rows, width)
     inputs, mixing, target, hidden_variance = reduced(source)
     if trial.layers:
         mixing = propagate(trial.layers[1:], trial.layers[0].repeats(mixing))

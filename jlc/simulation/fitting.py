@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import matmul
+from jlc.numerics.arrays import Floats, matmul
 from jlc.numerics.marks import mark
 from jlc.simulation.cholesky_fits import fit_by_cholesky
 from jlc.simulation.drawing import draw
@@ -29,7 +29,7 @@ def fit_methods(layout: FitLayout, is_nonlinear: bool) -> tuple[Method, ...]:
     return (_cholesky_trial, _qr_trial)
 
 
-def measure(problem: Regression, truth: Array, fits: Fits, readout: FitSetup) -> Outcome:
+def measure(problem: Regression, truth: Floats, fits: Fits, readout: FitSetup) -> Outcome:
     """The `Errors` of each fit. `truth` holds the best predictions at the test rows."""
     weights = jnp.where(fits.accurate[:, None], fits.weights, 0)
     excess = squared_norms(problem.predictions(weights) - truth) + problem.unlearnable

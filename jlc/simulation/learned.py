@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import matmul, precision
+from jlc.numerics.arrays import Floats, matmul, precision
 from jlc.numerics.factorisations import thin_qr, thin_svd
 from jlc.numerics.vmapping import any_in_batch
 from jlc.simulation.posterior import mixture
@@ -66,7 +66,7 @@ def fit_tempered(problem: Regression, readout: FitSetup, wanted: Array) -> Fits:
     return jax.lax.map(fit_if_wanted, (readout.n_samples, wanted))
 
 
-def _fit(problem: Regression, features: Array, readout: FitSetup, n_samples: Array) -> Fits:
+def _fit(problem: Regression, features: Floats, readout: FitSetup, n_samples: Array) -> Fits:
     """Along a singular value s the labels y have the variance σ²·(C·s² + λ), and the fit is s·y/(s² + λ/C)."""
     assert readout.scale_prior is not None
     rows, columns = features.shape

@@ -27,7 +27,7 @@ class Rows(NamedTuple):
         """Of one readout, or of each in a row."""
         return matmul(self._residuals(readouts) ** 2, self.weights) + self.constant
 
-    def gradient(self, readout: Array) -> Array:
+    def gradient(self, readout: Array) -> Floats:
         """Of half the error."""
         weighted = self.weights * self._residuals(readout)
         return weighted * self.features if self.features.ndim == 1 else matmul(weighted, self.features)
@@ -74,7 +74,7 @@ def draw_learner(trial: Trial, n_samples: Floats, layout: Layout[RunLayout]) -> 
     return Learner(training, test, linear)
 
 
-def sample(trial: Trial, linear: LinearFeatures | None, key: Array, count: int) -> tuple[Floats, Array]:
+def sample(trial: Trial, linear: LinearFeatures | None, key: Array, count: int) -> tuple[Floats, Floats]:
     """The features and the noisy labels of fresh rows from the training distribution."""
     if linear is None:
         inputs, labels = trial.training_rows(key, count)

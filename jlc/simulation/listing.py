@@ -10,9 +10,8 @@ from jax import Array
 from jlc.numerics.arrays import Floats, is_concrete, matmul, namespace, precision
 from jlc.numerics.factorisations import symmetric_eigenvectors
 from jlc.problem.activations import Activation, as_program
-from jlc.problem.checks import NON_NEGATIVE, POSITIVE
 from jlc.problem.shifts import Shift
-from jlc.problem.spectra import Empirical, Isotropic, PowerLaw, Spectrum, listed_indices
+from jlc.problem.spectra import Empirical, Isotropic, Spectrum, listed_indices
 from jlc.problem.tasks import Task
 from jlc.runtime.programs import Program
 from jlc.simulation.network import Units, standard_deviations
@@ -37,19 +36,18 @@ class Level(NamedTuple):
 
 
 def list_variances(spectrum: Spectrum, sizes: np.ndarray) -> tuple[Floats, Floats]:
-    """Each eigenvalue over the size, along a last axis, and whether the list is valid."""
+    """Each eigenvalue over the size, along a last axis, and whether normal variates can have these variances."""
     variances = _padded(sizes, {n: spectrum.eigenvalues(n) / n for n in np.unique(sizes).tolist()})
-    valid = NON_NEGATIVE.holds(variances).all(-1) & (variances > 0).any(-1)
-    if isinstance(spectrum, PowerLaw):
-        valid = valid & POSITIVE.holds(spectrum.decay)
-    return variances, valid
+    xp = namespace(variances)
+    has_root = (variances >= 0) & xp.isfinite(variances)
+    return variances, xp.all(has_root, axis=-1) & xp.any(variances > 0, axis=-1)
 
 
 def list_teacher(task: Task, dims: np.ndarray) -> Floats:
     """The teacher's coordinate along each of the input's eigenvalues. Those of a random teacher are to be scaled."""
     if (listed := task._listed_teacher()) is not None:
         return _padded(dims, {n: task.spectrum._listed_teacher(listed, n) for n in np.unique(dims).tolist()})
-    return np.ones(dims.max()) * (1 if task.teacher is None else task.teacher)
+    return np.ones(dims.max()) * task._teacher_scale()
 
 
 def _padded(sizes: np.ndarray, lists: dict[int, Floats]) -> Floats:

@@ -61,9 +61,10 @@ class Units(NamedTuple):
 def standard_deviations(variances: Floats) -> Floats:
     """Their roots. One trial's error has a term in each, and so has no derivative in a variance of 0."""
     xp = namespace(variances)
-    has_root = (variances > 0) & xp.isfinite(variances)
-    roots = xp.sqrt(xp.where(has_root, variances, 1))
-    return np.where(has_root, roots, 0) if xp is np else mark(roots, has_root, 0.0)
+    is_zero = variances == 0
+    is_positive = (variances > 0) & xp.isfinite(variances)
+    roots = xp.sqrt(xp.where(is_positive | is_zero, variances + is_zero, 1))
+    return np.where(is_positive, roots, 0) if xp is np else mark(roots, is_positive, 0.0)
 
 
 class RandomLayer(NamedTuple):

@@ -5,7 +5,7 @@ the total number of steps, as it does under a schedule. And a linear network can
 vectors only if the step commutes with rotations, as momentum does and Adam does not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ import jax
 import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
-from jax.tree_util import PyTreeDef
 
 from jlc.numerics.arrays import precision
 from jlc.numerics.records import core_ndims
@@ -43,16 +42,16 @@ def traits_of(training: Training) -> Traits:
 
 
 @lru_cache(maxsize=64)
-def _traits(structure: PyTreeDef, leaves: tuple[jax.ShapeDtypeStruct, ...], dtype: np.dtype) -> Traits:
+def _traits(structure: Hashable, leaves: tuple[jax.ShapeDtypeStruct, ...], dtype: np.dtype) -> Traits:
     def step(training: Training, weight_decay: Array, gradient: Array, readout: Array) -> object:
         optimiser = training.optax(weight_decay)
         return None if optimiser is None else optimiser.update(gradient, optimiser.init(readout), readout)
 
     scalar = jax.ShapeDtypeStruct((), dtype)
     vector = jax.ShapeDtypeStruct((_WIDTH,), dtype)
-    jaxpr = jax.make_jaxpr(step)(structure.unflatten(leaves), scalar, vector, vector).jaxpr
+    jaxpr = jax.make_jaxpr(step)(jax.tree.unflatten(structure, leaves), scalar, vector, vector).jaxpr
 
-    variables = structure.unflatten(jaxpr.invars[: len(leaves)])
+    variables = jax.tree.unflatten(structure, jaxpr.invars[: len(leaves)])
     clock = getattr(variables, variables.clock)
     return Traits(
         is_flow=not jaxpr.outvars,

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jlc.numerics.arrays import Floats, is_concrete, namespace, precision
-from jlc.numerics.records import broadcasting, core_ndims
-from jlc.problem.checks import FINITE, NON_NEGATIVE, POSITIVE, WIDTH, counts, numbers
+from jlc.numerics.records import Record, broadcasting, core_ndims, rules
+from jlc.problem.checks import counts, numbers
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
@@ -124,14 +124,11 @@ def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
         needed = 24.0 * len(rows) * float(sizes[0].max()) ** 2
         require_memory(needed, device_memory(), "the shift", "use a smaller dim or grid, or predict")
 
-    levels, valid = _levels(task, model, sizes, depths, grid)
+    levels, can_be_drawn = _levels(task, model, sizes, depths, grid)
     teacher = grid.rows(list_teacher(task, sizes[0]), 1)
     noise, ridge, prior = map(grid.rows, (task.noise_variance, model.ridge, model.prior_variance))
-    valid = valid & FINITE.holds(teacher).all(1) & NON_NEGATIVE.holds(noise)
-    valid = valid & NON_NEGATIVE.holds(ridge) & POSITIVE.holds(prior)
-    if runs is not None:
-        valid = valid & _is_valid(runs.training)
-    wanted = valid[:, None] & grid.is_point() & (True if runs is None else runs.stops >= 0)
+    can_be_drawn = can_be_drawn & namespace(teacher).isfinite(teacher).all(1)
+    wanted = grid.curves(_within_rules(task) & _within_rules(model)) & can_be_drawn[:, None] & grid.is_point()
 
     def experiment(members: np.ndarray) -> Experiment:
         def of_members(tree: Tree) -> Tree:
@@ -152,9 +149,9 @@ def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
             readouts = _plan_fits(*of_members((samples, ridge, prior)), drawn, layers, learned)
         else:
             readouts = _plan_runs(of_members(runs), layers)
-        setups = Setup(data, layers, readouts.setups, of_members(valid))  # pyright: ignore[reportArgumentType]
+        setups = Setup(data, layers, readouts.setups, valid=of_members(wanted).any(1))
         greatest_depths = tuple(int(level.depth.max()) for level, _ in fixed)
-        layout = Layout(int(rows[members].max()), greatest_depths, task.teacher is None, readouts.layout)  # pyright: ignore[reportArgumentType]
+        layout = Layout(int(rows[members].max()), greatest_depths, task.teacher is None, readouts.layout)
         return Experiment(readouts.methods, setups, of_members(wanted), layout, trial_bytes)
 
     # A depth of 0 changes the shapes of the matrices, and so do infinite samples.
@@ -162,6 +159,20 @@ def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
     _, pattern = np.unique(patterns, axis=1, return_inverse=True)
     groups = [np.flatnonzero(pattern == index) for index in range(pattern.max() + 1)]
     return Plan([experiment(members) for members in groups], grid.positions(np.concatenate(groups)))
+
+
+def _within_rules(record: Record) -> Floats:
+    """Where each traced number is in the range that its field declares. The constructors checked the concrete ones."""
+    allowed = np.ones((), bool)
+    if is_concrete(record):
+        return allowed
+    for name, rule in rules(type(record)).items():
+        if not is_concrete(value := getattr(record, name)):
+            allowed = allowed & rule.holds(value)
+    for part in jax.tree.leaves(vars(record), is_leaf=lambda node: isinstance(node, Record)):
+        if isinstance(part, Record):
+            allowed = allowed & _within_rules(part)
+    return allowed
 
 
 def _is_shifted(task: Task) -> bool:
@@ -181,7 +192,7 @@ def _sizes_and_depths(task: Task, model: Model) -> tuple[list[np.ndarray], list[
 def _levels(
     task: Task, model: Model, sizes: list[np.ndarray], depths: list[np.ndarray], grid: _Grid
 ) -> tuple[list[Level], Floats]:
-    """The input and each layer, and the setups in which all their spectra are valid."""
+    """The input and each layer, and the setups in which all of them can be drawn."""
     levels = []
     all_valid = grid.rows(np.ones((), bool))
     spectra = [task.spectrum, *(layer.spectrum for layer in model.layers)]
@@ -193,7 +204,7 @@ def _levels(
             # Such a layer is not drawn, and may be too wide to list.
             variances = np.ones(1)
             valid = spectrum.scale == 1 if is_learned and isinstance(spectrum, Isotropic) else np.ones((), bool)
-        levels.append(Level(grid.rows(size), grid.rows(depth), grid.rows(variances, 1)))
+        levels.append(Level(np.asarray(grid.rows(size)), np.asarray(grid.rows(depth)), grid.rows(variances, 1)))
         all_valid = all_valid & grid.rows(valid)
     return levels, all_valid
 
@@ -256,7 +267,7 @@ def _rounded_up(count: int, bound: int) -> int:
 def _whole_or_infinite(n_samples: ArrayLike) -> np.ndarray:
     if not is_concrete(n_samples):
         return counts("n_samples", n_samples)
-    samples = np.asarray(numbers("n_samples", n_samples, WIDTH))
+    samples = np.asarray(numbers("n_samples", n_samples, None))
     is_infinite = samples == np.inf
     return np.where(is_infinite, np.inf, counts("n_samples", np.where(is_infinite, 1, samples)))
 
@@ -264,6 +275,8 @@ def _whole_or_infinite(n_samples: ArrayLike) -> np.ndarray:
 def _runs(task: Task, model: Model, training: Training, n_samples: np.ndarray) -> tuple[_Grid, RunSetup]:
     """The grid whose curves run along the training's clock, and a run for each of its setups."""
     traits = traits_of(training)
+    if traits.is_flow and training.clock != "time":
+        raise TypeError(f"{type(training).__name__} counts {training.clock}, so its optax() must give a step, got None")
     stops = getattr(training, training.clock)
     shape = problem_shape(task, model, n_samples=n_samples)
     if not traits.reads_clock:
@@ -290,11 +303,6 @@ def _whole_steps(steps: Floats) -> np.ndarray:
     if whole.max() > MOST_STEPS:
         raise ValueError(f"simulate takes every step, so at most {MOST_STEPS:g}, got {whole.max():g}: use predict")
     return whole.astype(np.int32)
-
-
-def _is_valid(training: Training) -> Floats | bool:
-    rate = broadcasting(training).get("learning_rate")
-    return True if rate is None else POSITIVE.holds(rate)
 
 
 def _plan_runs(runs: RunSetup, layers: Sequence[Units]) -> _Readouts:
@@ -329,11 +337,8 @@ def _trial_bytes(
         columns = max([dim, *widths])
         rows += count_test_rows(rows)
     elif model.training is not None:
-        columns = (
-            min(dim, widths[-1])
-            if widths and traits_of(model.training).commutes_with_rotations
-            else max([dim, *widths[-1:]])
-        )
+        ends = [dim, *widths[-1:]]
+        columns = min(ends) if traits_of(model.training).commutes_with_rotations else max(ends)
     else:
         span = widths[0] if widths else rows
         if is_reducible(dim, span) and not _is_shifted(task):

@@ -10,7 +10,9 @@ from jax import Array
 from jlc.numerics.arrays import precision
 from jlc.simulation.scale_prior import ScalePrior
 
-_ZOOMS, _ZOOM_POINTS, _POINTS = 4, 96, 384
+_ZOOMS = 4
+_ZOOM_POINTS = 96
+_POINTS = 384
 _NEGLIGIBLE = 36
 """How far the log density is followed down from its peak."""
 
@@ -41,7 +43,8 @@ def mixture(prior: ScalePrior, log_likelihood: Callable[[Array], Array]) -> Mixt
         hidden = jnp.pad(jnp.clip(-jnp.diff(values, 2), 0, jnp.abs(values[1:-1] - values.max()) * 4) / 8, 1)
         # The mean of C counts too, and may lie far out in a tail.
         matters = jnp.any(jnp.stack([v + hidden >= v.max() - _NEGLIGIBLE for v in (values, values + logs)]), 0)
-        first, last = matters.argmax(), _ZOOM_POINTS - 1 - matters[::-1].argmax()
+        first = matters.argmax()
+        last = _ZOOM_POINTS - 1 - matters[::-1].argmax()
         return logs[jnp.clip(jnp.stack([first - 1, last + 1]), 0, _ZOOM_POINTS - 1)], None
 
     ends, _ = jax.lax.scan(zoom, jnp.stack([prior.low, prior.high]), length=_ZOOMS)

@@ -11,16 +11,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import matmul, precision, select
+from jlc.numerics.arrays import Floats, matmul, precision, select
 from jlc.numerics.factorisations import solve_lower, thin_qr, triangular_factor
 from jlc.numerics.vmapping import any_in_batch
 from jlc.simulation.regression import Fits, Regression, prefixes, squared_norms
 from jlc.simulation.setups import FitLayout
 
 
-def fit_by_qr(problem: Regression, ridge: Array, sizes: Array, wanted: Array, layout: FitLayout) -> Fits:
+def fit_by_qr(problem: Regression, ridge: Floats, sizes: Floats, wanted: Array, layout: FitLayout) -> Fits:
     """Fit at the wanted sample counts, and at others that come free."""
-    narrow, below = _narrow(problem, layout.rank), sizes < problem.rank
+    narrow = _narrow(problem, layout.rank)
+    below = sizes < problem.rank
     ones = jnp.ones(sizes.size)
     fits = Fits(jnp.zeros((sizes.size, len(problem.mixing))), ones, ones, ones, jnp.zeros(sizes.size, bool))
     # Narrowing is exact only if the rank is among the columns kept.
@@ -60,32 +61,43 @@ def unexplained_variance(problem: Regression, basis: Array) -> Array:
 
 def _narrow(problem: Regression, count: int) -> Regression:
     """The same prior in `count` features, if its rank is no more. They are as graded as the rows of `mixing`."""
-    leading, used = problem.leading_rows(count)
+    leading, is_kept = problem.leading_rows(count)
     if problem.mixing.ndim == 1:
         return problem._replace(mixing=leading.T)
-    return problem._replace(mixing=jnp.tril(matmul(problem.mixing, thin_qr(leading.T)[0])) * used)
+    return problem._replace(mixing=jnp.tril(matmul(problem.mixing, thin_qr(leading.T)[0])) * is_kept)
 
 
-def _add_samples(problem: Regression, ridge: Array, sizes: Array, count: int) -> Fits:
-    taken, included = prefixes(sizes.max(), count), prefixes(sizes, count)
+def _add_samples(problem: Regression, ridge: Floats, sizes: Array, count: int) -> Fits:
+    """With Q·R = [Φᵀ; √λ], the kernel ΦΦᵀ + λ is RᵀR, and the readout is the top of Q·R⁻ᵀ·y."""
+    taken = prefixes(sizes.max(), count)
+    included = prefixes(sizes, count)
     features = problem.features(problem.inputs[:count] * taken[:, None])
     basis, triangle = thin_qr(jnp.vstack([features.T, _root(jnp.where(taken, ridge, 1))]))
     white = _invert(triangle)
-    readouts, surprises = basis[: features.shape[1]].T, matmul(white, problem.labels[:count])
+    readouts = basis[: features.shape[1]].T
+    innovations = matmul(white, problem.labels[:count])
     directions = problem.weights(readouts)
-    spread = unexplained_variance(problem, basis) + matmul(1 - included, problem.mean_squares(directions))
 
-    gains, feature_variances = squared_norms(white), squared_norms(features.T) / jnp.maximum(sizes.max(), 1)
+    gains = squared_norms(white)
+    feature_variances = squared_norms(features.T) / jnp.maximum(sizes.max(), 1)
     rounding = _rounding(matmul(included, gains * matmul(readouts**2, feature_variances)))
     # Householder's method keeps each feature's own scale only while the samples are independent at this precision.
     independent = matmul(included, gains) * matmul(included, squared_norms(features)) * precision().eps ** 2 < 0.1
-    weights = matmul(included * surprises, directions)
-    return Fits(weights, spread, matmul(included, surprises**2), rounding, _is_accurate(rounding) & independent)
+    return Fits(
+        weights=matmul(included * innovations, directions),
+        spread=unexplained_variance(problem, basis) + matmul(1 - included, problem.mean_squares(directions)),
+        norms=matmul(included, innovations**2),
+        rounding=rounding,
+        accurate=_is_accurate(rounding) & independent,
+    )
 
 
-def _remove_samples(problem: Regression, ridge: Array, top: Array, removals: Array, reach: int) -> Fits:
-    rows, width = len(problem.inputs), problem.mixing.shape[1]
-    taken, removable = prefixes(top, rows)[:, None], jnp.arange(reach) < removals.max()
+def _remove_samples(problem: Regression, ridge: Floats, top: Array, removals: Array, reach: int) -> Fits:
+    """Least squares on [Φ, indicators, y; √penalties], for the first `top` rows. R's last column is then Qᵀy."""
+    rows = len(problem.inputs)
+    width = problem.mixing.shape[1]
+    taken = prefixes(top, rows)[:, None]
+    removable = jnp.arange(reach) < removals.max()
     features = problem.features(problem.inputs) * taken
     indicators = (jnp.arange(rows)[:, None] == top - 1 - jnp.arange(reach)) & removable
     # The last penalty gives the labels' column a pivot even if they are fitted exactly.
@@ -94,15 +106,17 @@ def _remove_samples(problem: Regression, ridge: Array, top: Array, removals: Arr
     # Square at least: a pivot on a penalty's row would round that row away, and with it the slope at ridge 0.
     design = jnp.pad(design, ((0, max(design.shape[1] - rows, 0)), (0, 0)))
     triangle = triangular_factor(jnp.vstack([design, _root(penalties)]))
-    readouts, included = _invert(triangle[:-1, :-1])[:, :width], prefixes(width + removals, width + reach)
+
+    readouts = _invert(triangle[:-1, :-1])[:, :width]
+    included = prefixes(width + removals, width + reach)
     directions = problem.weights(readouts)
     rounding = _rounding(matmul(included, matmul(readouts**2, squared_norms(features.T) / top)))
     return Fits(
-        matmul(included * triangle[:-1, -1], directions),
-        ridge * matmul(included, problem.mean_squares(directions)) + problem.hidden_variance,
-        jnp.ones(removals.shape),
-        rounding,
-        _is_accurate(rounding),
+        weights=matmul(included * triangle[:-1, -1], directions),
+        spread=ridge * matmul(included, problem.mean_squares(directions)) + problem.hidden_variance,
+        norms=jnp.ones(removals.shape),
+        rounding=rounding,
+        accurate=_is_accurate(rounding),
     )
 
 

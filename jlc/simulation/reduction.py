@@ -11,7 +11,7 @@ variance therefore stay as they are, and what is lost in the rest is small besid
 import math
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import block_diag
 
-from jlc.numerics.arrays import matmul, precision
+from jlc.numerics.arrays import Floats, matmul, precision
 from jlc.numerics.factorisations import cholesky, solve_lower
 from jlc.simulation.regression import squared_norms
 
@@ -30,8 +30,8 @@ BLOCK = 512
 class Source(NamedTuple):
     """A trial's coordinates, in order of falling variance, with the random ones not yet drawn."""
 
-    scale: Array
-    target: Array
+    scale: Floats
+    target: Floats
     inputs_at: Callable[[Array], Array]
     """Columns of the inputs."""
     weights_at: Callable[[Array, Array], Array]
@@ -63,34 +63,55 @@ def reduced(source: Source) -> tuple[Array, Array, Array, Array | float]:
     return inputs, block_diag(jnp.diag(source.scale[:kept]), tail), target, hidden
 
 
+class _Block(NamedTuple):
+    """The draws at some coordinates, which lie along the last axes."""
+
+    inputs: Array
+    spanning: Array
+    """The m vectors or, without a layer, the variances that turn the inputs into them."""
+    target: Array
+
+
+class _Sums(NamedTuple):
+    """Inner products of the m vectors and the target."""
+
+    strips: list[Array]
+    """With each other."""
+    with_inputs: Array
+
+
 def _inner_products(source: Source, first: int) -> tuple[Array, Array]:
     """Of the m vectors and the target with each other, and of the inputs with them, from coordinate `first` on."""
     count = source.scale.size - first
     blocks = math.ceil(count / BLOCK) + 1
 
-    def fold(values: Array) -> Array:
+    def in_blocks(values: Floats) -> Array:
         return jnp.pad(values[first:], (0, blocks * BLOCK - count)).reshape(blocks, BLOCK)
 
-    def draw(start: Array, scale: Array, target: Array) -> tuple[Array, Array, Array]:
+    def draw(start: Array, scale: Array, target: Array) -> _Block:
         coordinates = start + jnp.arange(BLOCK)
-        units = jnp.arange(source.width or 0)[:, None]
         inputs = source.inputs_at(coordinates)
-        return inputs, source.weights_at(coordinates, units) * scale if source.width else scale**2, target
+        if source.width is None:
+            return _Block(inputs, scale**2, target)
+        return _Block(inputs, source.weights_at(coordinates, jnp.arange(source.width)[:, None]) * scale, target)
 
-    def products(inputs: Array, drawn: Array, target: Array) -> tuple[list[Array], Array]:
-        vectors = jnp.vstack([drawn if source.width else inputs * drawn, target])
-        return _gram_strips(vectors), matmul(inputs, vectors.T)
+    def products(block: _Block) -> _Sums:
+        spanning = block.inputs * block.spanning if source.width is None else block.spanning
+        vectors = jnp.vstack([spanning, block.target])
+        return _Sums(_gram_strips(vectors), matmul(block.inputs, vectors.T))
 
     # Each turn multiplies the block that the last one drew. Otherwise XLA would draw it anew for every product.
-    def turn(state: tuple[Any, Any], part: tuple[Array, ...]) -> tuple[tuple[Any, Any], None]:
-        return (jax.tree.map(jnp.add, state[0], products(*state[1])), draw(*part)), None
+    def turn(state: tuple[_Sums, _Block], part: tuple[Array, ...]) -> tuple[tuple[_Sums, _Block], None]:
+        sums, block = state
+        return (jax.tree.map(jnp.add, sums, products(block)), draw(*part)), None
 
-    parts = first + BLOCK * jnp.arange(blocks), fold(source.scale), fold(source.target)
+    parts = (first + BLOCK * jnp.arange(blocks), in_blocks(source.scale), in_blocks(source.target))
     block = jax.eval_shape(draw, *(part[0] for part in parts))
-    zeros = jax.tree.map(jnp.zeros_like, (jax.eval_shape(products, *block), block))
-    ((strips, crossed), _), _ = jax.lax.scan(turn, zeros, parts)
-    lower = jnp.vstack([jnp.pad(strip, ((0, 0), (0, crossed.shape[1] - strip.shape[1]))) for strip in strips])
-    return jnp.tril(lower) + jnp.tril(lower, -1).T, crossed
+    zeros = jax.tree.map(jnp.zeros_like, (jax.eval_shape(products, block), block))
+    (sums, _), _ = jax.lax.scan(turn, zeros, parts)
+    size = sums.with_inputs.shape[1]
+    lower = jnp.vstack([jnp.pad(strip, ((0, 0), (0, size - strip.shape[1]))) for strip in sums.strips])
+    return jnp.tril(lower) + jnp.tril(lower, -1).T, sums.with_inputs
 
 
 def _gram_strips(vectors: Array) -> list[Array]:

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import matmul
+from jlc.numerics.arrays import Floats, matmul
 
 
 class Regression(NamedTuple):
     """Labels ≈ inputs·w, for weights w = mixing·v and a readout v with a standard normal prior."""
 
-    inputs: Array
-    labels: Array
-    mixing: Array
+    inputs: Floats
+    labels: Floats
+    mixing: Floats
     """A matrix whose first `rank` rows span the others, or its diagonal, with any zeros last."""
     rank: Array
     test: Array | None = None
@@ -23,19 +23,19 @@ class Regression(NamedTuple):
     unlearnable: Array | float = 0.0
     """The part of the test error that no weights can change."""
 
-    def features(self, rows: Array) -> Array:
+    def features(self, rows: Floats) -> Floats:
         """rows·mixing"""
         return rows * self.mixing if self.mixing.ndim == 1 else matmul(rows, self.mixing)
 
-    def weights(self, readouts: Array) -> Array:
+    def weights(self, readouts: Floats) -> Floats:
         """mixing·v, for each row v."""
         return readouts * self.mixing if self.mixing.ndim == 1 else matmul(readouts, self.mixing.T)
 
-    def predictions(self, weights: Array) -> Array:
+    def predictions(self, weights: Floats) -> Floats:
         """test·w, for each row w."""
         return weights if self.test is None else matmul(weights, self.test.T)
 
-    def mean_squares(self, weights: Array) -> Array:
+    def mean_squares(self, weights: Floats) -> Array:
         """‖test·w‖², for each row w."""
         return squared_norms(self.predictions(weights))
 
@@ -44,20 +44,20 @@ class Regression(NamedTuple):
         outputs = self.mixing if self.test is None else self.features(self.test)
         return squared_norms(outputs).sum() + self.hidden_variance
 
-    def mixing_matrix(self) -> Array:
+    def mixing_matrix(self) -> Floats:
         return jnp.diag(self.mixing) if self.mixing.ndim == 1 else self.mixing
 
     def leading_rows(self, count: int) -> tuple[Array, Array]:
         """The first `count` rows of `mixing` with zeros past its rank, and which are not zeros."""
-        used = jnp.arange(count) < self.rank
+        is_kept = jnp.arange(count) < self.rank
         rows = jnp.eye(count, len(self.mixing)) * self.mixing if self.mixing.ndim == 1 else self.mixing[:count]
-        return rows * used[:, None], used
+        return is_kept[:, None] * rows, is_kept
 
 
 class Fits(NamedTuple):
     """Ridge fits to prefixes of the rows, with one entry for each sample count."""
 
-    weights: Array
+    weights: Floats
     spread: Array
     """The posterior variance of a prediction, for a prior variance of 1."""
     norms: Array
@@ -73,7 +73,7 @@ class Fits(NamedTuple):
         return Fits(jnp.zeros(len(problem.mixing)), spread=one, norms=one, rounding=one, accurate=jnp.array(False))
 
 
-def squared_norms(rows: Array) -> Array:
+def squared_norms(rows: Floats) -> Array:
     """Over the last axis. On a CPU, XLA runs this product much faster than a sum.
 
     It is also safer. XLA 0.10.2 can fuse a sum with the product that feeds it, and then gets long sums wrong.
@@ -81,6 +81,6 @@ def squared_norms(rows: Array) -> Array:
     return matmul(rows**2, jnp.ones(rows.shape[-1]))
 
 
-def prefixes(counts: Array, length: int) -> Array:
+def prefixes(counts: Floats, length: int) -> Array:
     """For each count, a row of that many ones and then zeros."""
     return (jnp.arange(length) < counts[..., None]).astype(float)

@@ -13,23 +13,26 @@ import numpy as np
 import scipy
 from jax import Array
 
-from jlc.numerics.arrays import Numbers
+from jlc.numerics.arrays import Floats
 
-_CELLS, _ORDER = 80, 16
+_CELLS = 80
+_ORDER = 16
 _HIGHEST = 60.0
 
 
 class ScalePrior(NamedTuple):
     """The log density of log C, as Chebyshev series on equal cells."""
 
-    low: Numbers
-    high: Numbers
-    coefficients: Numbers
+    low: Floats | float
+    high: Floats | float
+    coefficients: Floats
 
     def log_density(self, log_scale: Array) -> Array:
+        """By Clenshaw's recurrence."""
         position = (log_scale - self.low) / (self.high - self.low) * _CELLS
         cell = jnp.clip(position.astype(jnp.int32), 0, _CELLS - 1)
-        x, series = 2 * (position - cell) - 1, jnp.asarray(self.coefficients)[cell]
+        x = 2 * (position - cell) - 1
+        series = jnp.asarray(self.coefficients)[cell]
         current = previous = 0.0
         for degree in range(_ORDER - 1, 0, -1):
             current, previous = series[..., degree] + 2 * x * current - previous, current
@@ -55,12 +58,16 @@ def scale_prior(widths: tuple[int, ...], depths: tuple[int, ...]) -> ScalePrior:
 
 def _invert_mellin(logs: np.ndarray, shapes: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The log density, up to a constant. The transform's variable is measured from its first pole."""
-    offsets, target = shapes - shapes[0], logs + counts @ np.log(shapes)
-    below, above = np.full(logs.shape, -15.0), np.full(logs.shape, 100.0)
+    offsets = shapes - shapes[0]
+    target = logs + counts @ np.log(shapes)
+    # The saddle point solves Σ counts·ψ(z + offsets) = target. We bisect in log z.
+    below = np.full(logs.shape, -15.0)
+    above = np.full(logs.shape, 100.0)
     for _ in range(56):
         middle = (below + above) / 2
         beyond = scipy.special.digamma(np.exp(middle)[:, None] + offsets) @ counts > target
-        below, above = np.where(beyond, below, middle), np.where(beyond, middle, above)
+        below = np.where(beyond, below, middle)
+        above = np.where(beyond, middle, above)
     saddle = np.exp(above)
     width = (scipy.special.polygamma(1, saddle[:, None] + offsets) @ counts) ** -0.5
 
@@ -70,7 +77,8 @@ def _invert_mellin(logs: np.ndarray, shapes: np.ndarray, counts: np.ndarray) -> 
 
     # A hyperbola that bends towards the poles, along which the integrand dies quickly.
     tau = 0.08 * (np.arange(72) + 0.5)
-    path, velocity = 1j * np.sinh(tau) - 0.4 * (np.cosh(tau) - 1), np.cosh(tau) + 0.4j * np.sinh(tau)
+    path = 1j * np.sinh(tau) - 0.4 * (np.cosh(tau) - 1)
+    velocity = np.cosh(tau) + 0.4j * np.sinh(tau)
     peak = exponent(saddle[:, None])
     # Far out the integrand is Gaussian, and differences of log Γ are lost to rounding.
     relative = np.where(saddle[:, None] > 1e7, path**2 / 2, exponent(saddle[:, None] + width[:, None] * path) - peak)

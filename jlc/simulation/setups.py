@@ -85,8 +85,8 @@ class RunLayout(NamedTuple):
     """Whether the steps are so many that rounding each would add up."""
 
 
-Readout = TypeVar("Readout", FitSetup, RunSetup)
-ReadoutLayout = TypeVar("ReadoutLayout", FitLayout, RunLayout)
+Readout = TypeVar("Readout", bound=FitSetup | RunSetup)
+ReadoutLayout = TypeVar("ReadoutLayout", bound=FitLayout | RunLayout)
 
 
 class Setup(NamedTuple, Generic[Readout]):

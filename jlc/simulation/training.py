@@ -77,10 +77,10 @@ def _weight_decay(setup: Setup[RunSetup]) -> Array:
     return mark(setup.readout.ridge, setup.valid, 1.0) / setup.readout.n_samples
 
 
-def _errors(learner: Learner, readouts: Array, relative_rounding: Array) -> Errors:
+def _errors(learner: Learner, readouts: Floats, relative_rounding: Floats) -> Errors:
     origin = jnp.zeros(readouts.shape[1])
     label_variance = jnp.maximum(learner.test.error(origin), learner.training.error(origin))
-    rounding = (relative_rounding + _LEAST_ROUNDING * precision().eps) ** 2 * label_variance
+    rounding = label_variance * (relative_rounding + _LEAST_ROUNDING * precision().eps) ** 2
     excess = learner.test.error(readouts)
     # There is no posterior, so the Gibbs error is never read.
     return Errors(excess, excess, learner.training.error(readouts), jax.lax.stop_gradient(rounding))
@@ -137,7 +137,7 @@ def _advance(
         )
         return state, jnp.where(was_passed, noted, state[1].readout)
 
-    stops = (setup.readout.stops, progress.at_stops)
+    stops = (jnp.asarray(setup.readout.stops), progress.at_stops)
     (steps, iterate), at_stops = jax.lax.scan(to_stop, (progress.steps, progress.iterate), stops)
     return _Progress(steps, iterate, at_stops)
 

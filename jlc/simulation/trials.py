@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlc.numerics.arrays import is_concrete, namespace, on_host, precision
+from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, precision
 from jlc.numerics.marks import mark
-from jlc.numerics.records import Record
+from jlc.numerics.records import Record, core_ndims
 from jlc.problem.checks import count, random_key
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
@@ -81,8 +81,7 @@ def _summary(tally: Tally, trials: int, task: Task, model: Model) -> Simulation:
         means = np.where(complete, tally.mean, np.nan)
     else:
         # A missing mean is made to depend on the numbers, so that its derivatives in them are NaN too.
-        numbers = task.noise_variance + model.ridge + model.prior_variance
-        means = mark(xp.where(complete, tally.mean, numbers), complete, np.nan)
+        means = mark(xp.where(complete, tally.mean, _sum_of_traced(task, model)), complete, np.nan)
 
     variance = tally.squares / max(trials * (trials - 1), 1)
     sampling = xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1)), 0)
@@ -105,6 +104,15 @@ def _summary(tally: Tally, trials: int, task: Task, model: Model) -> Simulation:
         "failed": failed,
     }
     return Simulation(**jax.device_put(jax.tree.map(xp.asarray, fields)))
+
+
+def _sum_of_traced(task: Task, model: Model) -> Floats:
+    """At each point, the sum of the traced numbers that it depends on."""
+    total = np.zeros(())
+    for leaf, core_ndim in zip(jax.tree.leaves((task, model)), core_ndims((task, model)), strict=True):
+        if not is_concrete(leaf):
+            total = total + (leaf if core_ndim == 0 else leaf.sum())
+    return total
 
 
 def _warn_of_failures(failed: Array, trials: int, model: Model) -> None:

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
 
 import jlc
-from jlc import SGD, Empirical, Linear, RandomFeatures, Shift, Task
+from jlc import SGD, Empirical, GradientFlow, Isotropic, Layer, Linear, RandomFeatures, Shift, Task
 
 pytestmark = pytest.mark.slow
 KEY = jax.random.key(0)
@@ -52,6 +52,21 @@ def test_a_mean_that_lacks_its_failed_trials_is_nan():
         assert result.failed[0] == 0 < result.failed[1] < 20
         for field in result.excess_error, result.excess_error_se, result.test_error, result.train_error:
             assert_array_equal(np.isnan(field), [False, True])
+
+
+def test_a_traced_number_out_of_range_spoils_its_own_point_and_every_derivative_there():
+    def error(numbers):
+        time, scale, test_noise = numbers
+        task = Task(6, teacher=1, test=Shift(noise_variance=test_noise))
+        model = RandomFeatures([Layer(8, Isotropic(scale))], training=GradientFlow(time))
+        return jlc.simulate(KEY, task, model, 4, trials=2).test_error
+
+    # The first point is in range, and each of the others has one negative number.
+    numbers = np.c_[np.ones(3), 1 - 2 * np.eye(3)]
+    values, slopes = jax.jit(lambda numbers: (error(numbers), jax.jacfwd(error)(numbers)))(numbers)
+    assert_allclose(values, [error(numbers[:, 0]), np.nan, np.nan, np.nan], rtol=1e-6)
+    assert np.isfinite(slopes[0]).all()
+    assert np.isnan(np.diagonal(slopes, axis1=0, axis2=2)[:, 1:]).all()
 
 
 def test_the_standard_error_covers_rounding(float32):
