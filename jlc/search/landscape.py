@@ -141,6 +141,10 @@ class Landscape:
         below_top = jnp.where(self._from_zero(), self._log_top() - x, 0)
         return jnp.where(self._from_zero(), -_EVEN_SPAN * jnp.log1p(below_top / _EVEN_SPAN), x)
 
+    def bounds(self) -> Array:
+        """The coordinates of `low` and of `high`."""
+        return self.encode(jnp.stack([self.low, self.high]))
+
     def decode(self, x: Array) -> Array:
         """Values, which meet their bounds exactly."""
         logarithm = x
@@ -148,7 +152,7 @@ class Landscape:
             below_top = _EVEN_SPAN * jnp.expm1(-x / _EVEN_SPAN)
             logarithm = jnp.where(self._from_zero(), self._log_top() - below_top, x)
         values = jnp.exp(logarithm) / self._ranks() - self._offsets()
-        low, high = self.encode(jnp.stack([self.low, self.high]))
+        low, high = self.bounds()
         margin = 4 * precision().eps * (1 + jnp.abs(x))
         exact = jnp.where(x >= high - margin, self.high, values)
         exact = jnp.where(x <= low + margin, self.low, exact)
@@ -194,8 +198,7 @@ class Landscape:
         Past the threshold and without a ridge, only the least capacity counts. So wider layers
         shrink to it and stay tied to it, and none need exceed a capacity that cannot change.
         """
-        low = self.encode(self.low)
-        high = self.encode(self.high)
+        low, high = self.bounds()
         x = jnp.clip(x, low, high)
         widths = self.named("width")
         if not (self.metric.has_plateaus(self.system) and widths.any()):

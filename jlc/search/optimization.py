@@ -108,8 +108,7 @@ def optimize(
     limited, budget = read_cost(cost, budget, arguments, variables)
     problem_shape(task, searched, n_samples=system.n_samples, budget=budget, over=low[..., 0])
     landscape = Landscape(system, minimised, limited, Scatter.of(model, system, over), low, high, budget, variables)
-    batching = Batching(least=1, cpu_batch=32, first_level=int(model.training is not None))
-    found = over_points(_search_point, landscape, batching, integer=bool(integer and landscape.named(*SIZES).any()))
+    found = _search_all(landscape, integer)
     if grid:
         found = _best_depths(found, grid, minimised, *box)
     if cost is not None:
@@ -121,6 +120,22 @@ def optimize(
     at_bound = {name: placed(_flags_of(name, found.at_bound, variables, len(model.layers))) for name in over}
     _warn(found, landscape)
     return Optimum(with_values(searched, variables, found.values), found.n_samples, found.value, at_bound, found.status)
+
+
+def _search_all(landscape: Landscape, integer: bool) -> _Found:
+    """A fixed rate seldom limits the sizes, and to watch it doubles the work. So a first try checks it at the end."""
+    batching = Batching(least=1, cpu_batch=32, first_level=int(landscape.system.training is not None))
+    integer = bool(integer and landscape.named(*SIZES).any())
+    has_fixed_rate = landscape.scatter is not None and not landscape.named(RATE).any()
+    if has_fixed_rate and is_eager() and is_concrete(landscape):
+        found = over_points(_search_point, replace(landscape, scatter=None), batching, integer=integer)
+        if over_points(_is_stable_at_low, replace(landscape, low=found.values), batching._replace(first_level=0)).all():
+            return found
+    return over_points(_search_point, landscape, batching, integer=integer)
+
+
+def _is_stable_at_low(landscape: Landscape) -> Array | bool:
+    return landscape.stabilised(jnp.asarray(landscape.low))[1]
 
 
 def _best_depths(found: _Found, grid: DepthGrid, metric: Quantity, low: Floats, high: Floats) -> _Found:

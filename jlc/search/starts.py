@@ -21,8 +21,7 @@ def seed_count(variables: int) -> int:
 
 def seeds_of(landscape: Landscape) -> Array:
     """Values spread over the box, and moved within the budget."""
-    low = landscape.encode(landscape.low)
-    high = landscape.encode(landscape.high)
+    low, high = landscape.bounds()
     count = len(landscape.variables)
     # Stretched, so that some of the points lie on each face of the box.
     shares = np.clip(_kronecker_sequence(seed_count(count) - 3, count) * 1.2 - 0.1, 0, 1)
@@ -48,17 +47,17 @@ def _kronecker_sequence(length: int, dimension: int) -> np.ndarray:
 
 def choose_starts(landscape: Landscape, seeds: Array, objectives: Array) -> Array:
     """The best seed in each phase, and then good ones far from those."""
-    span = landscape.encode(landscape.high) - landscape.encode(landscape.low)
-    positions = landscape.encode(seeds) / jnp.where(span > 0, span, 1)
+    low, high = landscape.bounds()
+    positions = landscape.encode(seeds) / jnp.where(high > low, high - low, 1)
     phases = jax.vmap(lambda values: _phase(landscape, values))(seeds)
     # All ridges or times that are too small to matter tie. The greatest of them lies next to the basin.
     tie_break = 1024 * precision().eps * jnp.where(landscape.may_vanish(), positions, 0).sum(1)
-    ranking = jnp.argsort(jnp.argsort(objectives - tie_break))
+    ranking = jnp.minimum(objectives - tie_break, precision().max)
 
     def pick(available: Array, turn: Array) -> tuple[Array, Array]:
         wrong_phase = (phases != turn) & (turn < _PHASES)
         penalty = 4 * jnp.isinf(objectives) + 2 * ~available + wrong_phase
-        best = (ranking + len(seeds) * penalty).argmin()
+        best = jnp.where(penalty == penalty.min(), ranking, jnp.inf).argmin()
         near = (jnp.abs(positions - positions[best]).max(1) < 0.2) & (phases == phases[best])
         return available & ~near, seeds[best]
 

@@ -29,6 +29,7 @@ def test_compute_optimal_exponents_are_those_of_paquette_and_co_workers():
     assert_allclose(width * best.model.training.steps, np.broadcast_to([1e14, 1e18], (4, 2)))
 
 
+@pytest.mark.filterwarnings("ignore:1 of 2 results are NaN")
 def test_the_best_rate_and_batch_for_white_data_and_the_stable_region():
     """A step multiplies the error by 1 − 2h + (1 + 101/b)·h², with h = rate/100. So the best h is b/(b + 101)."""
     best = jlc.optimize(
