@@ -29,7 +29,8 @@ def read_spectrum(path: Path, column: str | None = None, *, signed: bool = False
         else:
             content = split(_unwrapped(content)) if isinstance(content, str) else content
             table = find_table(content) if isinstance(content, Sheet) else from_frame(content)
-            array, notes = _from_table(path, table, column), table.notes
+            array = _from_table(path, table, column)
+            notes = table.notes
     if array.ndim < 2 or (array.ndim == 2 and 1 in array.shape):
         return array.ravel() if signed else settle_list(path, array.ravel()), notes
     if array.ndim > 2 or len(array) != array.shape[1]:
@@ -65,7 +66,8 @@ def _from_table(path: Path, table: Table, column: str | None) -> np.ndarray:
     chosen = list(range(len(table.columns)))
     titled = [name for name in table.names if loosely(name) in ("eigenvalue", "eigenvalues")]
     if column is not None or (len(titled) == 1 < len(chosen) and len(table.lines) > 1):
-        chosen = table.find("--column", column := column or titled[0])
+        column = column or titled[0]
+        chosen = table.find("--column", column)
         if len(chosen) < len(table.columns):
             table.notes.append(f"Read only the column {column!r}.")
     elif len(chosen) > 1 and _labels_rows(table):
@@ -75,7 +77,8 @@ def _from_table(path: Path, table: Table, column: str | None) -> np.ndarray:
     if column is None:
         _check_commas(table)
     array = np.stack([_numbers(table, index) for index in chosen], axis=1)
-    first, line = [str(table.columns[index][0]) for index in chosen], table.lines[0]
+    first = [str(table.columns[index][0]) for index in chosen]
+    line = table.lines[0]
     if first == ["0"] and not table.above and len(array) > 2 and _falls(array[1:, 0]):
         raise ValueError(f"line {line} may be a heading from pandas: remove it, or write 0.0 for an eigenvalue")
     rows, columns = array.shape
@@ -115,23 +118,27 @@ def _falls(values: np.ndarray) -> bool:
 
 def _labels_rows(table: Table) -> bool:
     """Whether the first column holds names or numbers the rows. A square table of numbers has no such column."""
-    cells, name = list(map(_shortest, table.columns[0])), table.names[0]
-    rows, columns = len(cells), len(table.columns)
+    cells = list(map(_shortest, table.columns[0]))
+    rows = len(cells)
+    columns = len(table.columns)
     if rows == 1 and counts_up(cells) and table.above and len(table.above[-1].cells) == columns - 1:
         raise ValueError(f"the {cells[0]} on line {table.lines[0]} may be a row's name: write one number on each line")
     if all(map(is_word, cells)):
         headed = bool(table.above) and table.above[-1].filled >= columns - 1
         return rows > 1 or headed or not re.search(r"[\s=(:][-+.]?\d", cells[0])
     fits = rows != columns and (columns in (2, rows + 1) or rows == 1)
-    return fits and ((bool(IDENTIFIER.fullmatch(name)) and len(set(cells)) == rows) or (rows > 1 and counts_up(cells)))
+    is_identifier = bool(IDENTIFIER.fullmatch(table.names[0])) and len(set(cells)) == rows
+    return fits and (is_identifier or (rows > 1 and counts_up(cells)))
 
 
 def _check_heading(path: Path, table: Table, chosen: list[int]) -> None:
     """A matrix that lost a row is no longer square, but a list would not show the loss."""
     if not table.above or len(chosen) > 1:
         return
-    (line, cells), width = table.above[-1], len(table.columns)
-    text, gap = " ".join(cells).strip(), width > 1 and table.above[-1].filled < width and bool(cells[0])
+    line, cells = table.above[-1]
+    width = len(table.columns)
+    text = " ".join(cells).strip()
+    gap = width > 1 and table.above[-1].filled < width and bool(cells[0])
     headed = len(table.above) > 1 and table.above[-2].filled >= width - 1 and len(cells) == width
     if headed and (gap or re.search(r"\d[.,]\d+\W*\w*$", text)):
         raise ValueError(f"line {line} is below the header, so it must hold a plain number, got {text!r:.40}")
@@ -160,7 +167,7 @@ def _without_total(path: Path, values: np.ndarray, labels: list[str], notes: lis
     is_sum = is_sum and (values[0] > values[-2] or bool(labels)) and values[:-1].max() < 0.99 * values[-1]
     stems = [re.sub(r"\d+", "", label) for label in labels]
     stem, count = Counter(stems).most_common(1)[0] if stems else ("", 0)
-    odd = [label for label, own in zip(labels, stems, strict=True) if own != stem and count > len(labels) / 2 + 1]
+    odd = [label for label, other in zip(labels, stems, strict=True) if other != stem and count > len(labels) / 2 + 1]
     if len(labels) > 1 and (SUMMARY.fullmatch(labels[-1]) or (is_sum and odd == labels[-1:])):
         notes.append(f"Left out {labels[-1]!r}: a total.")
         return values[:-1]

@@ -92,7 +92,12 @@ class Nodes(Spread):
         if not is_concrete(self):
             return self
         table = _tabulate(np.array([self.nodes, self.weights, self.power], np.float64).tobytes(), precision().max)
-        return table or self._padded(padded_size(self.nodes.size, 64))
+        if table is not None:
+            return table
+        # Fewer terms are quicker to sum, and gather less rounding.
+        nodes, group = np.unique(self.nodes, return_inverse=True)
+        weights, power = (for_kernel(np.bincount(group, row)) for row in (self.weights, self.power))
+        return Nodes(for_kernel(nodes), weights, power, self.origin)._padded(padded_size(nodes.size, 64))
 
     @classmethod
     def stack(cls, measures: Sequence["Nodes"]) -> "Nodes":

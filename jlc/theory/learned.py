@@ -21,6 +21,7 @@ from jax import Array
 
 from jlc.numerics.arrays import Floats, precision
 from jlc.numerics.roots import Probe, find_root, implicit
+from jlc.numerics.tolerances import last_step, least_accuracy
 from jlc.problem.models import Model
 from jlc.runtime.batching import Batching
 from jlc.theory.converged import with_steep_ridge
@@ -126,7 +127,10 @@ def _search(system: System, equation: Equation, layers: Layers) -> tuple[Array, 
 
     def probe(t: Array, _: _Nearby) -> Probe:
         (value, logs), (slope, slopes), others = jax.jvp(imbalance, (t,), (jnp.ones(()),), has_aux=True)
-        return Probe(value, slope, memory=_Nearby(t, logs, slopes, *others))
+        # In a wide gap between eigenvalues the slope is so steep that a short step says nothing of the distance to go.
+        is_deceptive = (jnp.abs(value) <= last_step() * slope) & (value**2 > least_accuracy())
+        error_bound = jnp.where(is_deceptive, jnp.abs(value) / 4, 0)
+        return Probe(value, slope, error_bound, memory=_Nearby(t, logs, slopes, *others))
 
     bound = _largest_log_scale()
     ends = jnp.where(equation.ridgeless, np.array([-bound, bound]), np.array([-log_y_range()[1], 8 * bound]))

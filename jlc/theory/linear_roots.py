@@ -55,6 +55,10 @@ class _Pivots(NamedTuple):
     def solved(self, equation: Equation, y: Array, estimates: Estimates) -> dict[int, Array]:
         """The h of each list at the root y."""
         hs = equation.hs(y, estimates)
+        # A lone pivot's h drops out of the result. Left in, its huge derivative would cancel itself.
+        is_alone = total(is_pivot.astype(int) for is_pivot in self.chosen.values()) == 1
+        for index, is_pivot in self.chosen.items():
+            hs[index] = jnp.where(is_pivot & is_alone, jax.lax.stop_gradient(hs[index]), hs[index])
         return self.balanced(hs, equation.log_right(jnp.where(self.depth > 0, y, 1), hs) - equation.log_left())
 
 

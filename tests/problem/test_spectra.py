@@ -75,7 +75,7 @@ def test_nonlinear_layers_and_training_are_as_for_the_same_list(kind):
 def test_simulation_is_as_for_the_same_list(kind):
     def error(task, spectrum):
         model = jlc.RandomFeatures([jlc.Layer(32, spectrum)], 0.1)
-        return jlc.simulate(jax.random.key(0), task, model, 16, n_trials=4).excess_error
+        return jlc.simulate(jax.random.key(0), task, model, 16, trials=4).excess_error
 
     shift = jlc.Shift([1.0, 3.0, 2.0])
     task = KINDS[kind](shift)

@@ -96,3 +96,19 @@ def test_learned_features():
 
     expected = stored.solved("far_clusters_learned", (solve(*case) for case in cases))
     assert_allclose([found(*case).gibbs_error for case in cases], expected, rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*NOT_CONVERGED")
+@pytest.mark.parametrize(("x64", "tolerance", "widest"), [(True, 1e-8, 1e-22), (False, 1e-3, 1e-10)])
+def test_learned_features_are_right_or_marked(x64, tolerance, widest):
+    """An infinitely wide layer learns nothing, so the errors are the linear model's."""
+    sizes, ridges = np.meshgrid([10, 49, 52, 100, 200, 249], [1e-24, 1e-16, 1e-12, 1e-8, 1e-3, 1])
+    for small in 1e-8, 1e-10, 1e-14, 1e-18, 1e-22, 1e-30:
+        values = np.array([0.02, small])
+        with jax.enable_x64(x64):
+            result = jlc.predict(clusters(values), jlc.LearnedFeatures([np.inf], ridges), sizes)
+        is_ok = np.asarray(result.status) == jlc.Status.OK
+        assert is_ok.all() or small < widest
+        expected = np.vectorize(exact, excluded=[0])(values, sizes, ridges)
+        assert_allclose(result.excess_error, np.where(is_ok, expected, np.nan), rtol=tolerance)
