@@ -140,7 +140,8 @@ def rate_within(rate: Array, low: Array, high: Array, limit: Array) -> Array:
 def instability(system: System) -> Array:
     """Positive at the edge of stability and beyond it."""
     assert system.training is not None
-    return system.training._numbers()[RATE] / system.solver.largest_rate(system) - (1 - _rounding_margin())
+    rate = jnp.asarray(system.training._numbers()[RATE])
+    return rate / system.solver.largest_rate(system) - (1 - _rounding_margin())
 
 
 def _rounding_margin() -> float:

@@ -193,6 +193,9 @@ def test_a_learned_first_layer_covariance_lowers_the_error():
         (jlc.RandomFeatures([5]), {"over": {"width": (1.2, 1.8)}, "integer": True}, "no whole number"),
         (jlc.RandomFeatures([5]), {"over": {"width": [(1, 2), None]}}, "each of the 1 layers"),
         (jlc.RandomFeatures([5]), {"over": {"width": (0, 2)}}, "must be positive"),
+        (jlc.Linear(training=jlc.GradientFlow(1)), {"over": {"time": (0, np.inf)}}, "bounds on time must be .* finite"),
+        (jlc.Linear(training=jlc.SGD(1, 1)), {"over": {"batch_size": (1, 9)}}, "give it training=SGD"),
+        (jlc.Linear(training=jlc.SGD(1, 1)), {"over": {"steps": (1, 9)}, "metric": "gibbs_error"}, "needs a posterior"),
     ],
 )
 def test_refusals(model, options, message):

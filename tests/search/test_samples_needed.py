@@ -39,3 +39,10 @@ def test_a_count_beyond_the_precision_is_not_called_endless(float32):
     """The error is 100/(p − 100), so the second target is met at 10¹⁴ samples, and the third never."""
     with pytest.warns(RuntimeWarning, match="jax_enable_x64"):
         assert_allclose(needed(1.0, np.array([1e-4, 1e-12, 0])), [1_000_100, np.nan, np.inf], rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_an_error_that_underflows_has_not_met_a_target_of_zero(float32):
+    """Without noise the error falls as (ridge·d/p)², so it is never 0."""
+    with pytest.warns(RuntimeWarning, match="jax_enable_x64"):
+        assert np.isnan(needed(0.0, 0.0, 1e-20))
