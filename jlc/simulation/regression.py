@@ -58,7 +58,7 @@ class Fits(NamedTuple):
     """Ridge fits to prefixes of the rows, with one entry for each sample count."""
 
     weights: Floats
-    spread: Array
+    spread: Floats
     """The posterior variance of a prediction, for a prior variance of 1."""
     norms: Array
     """‖v‖², at ridge 0 and below the rank. Elsewhere just some positive number."""

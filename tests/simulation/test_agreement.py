@@ -1,7 +1,7 @@
 """`predict` against `simulate`: one table, through one helper.
 
 The theory is the limit of large sizes at fixed ratios, so a simulated mean is off by a share c/p at p samples.
-A row holds if the two differ by no more than four standard errors and that bias.
+A row holds if the two differ by no more than four standard errors and that bias, or by the share that it states.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
+from numpy.testing import assert_array_equal, assert_array_less
 
 import jlc
 from jlc import (
@@ -37,19 +37,32 @@ class Case(NamedTuple):
     """The c of the relative bias c/p."""
     trials: int = 200
     metrics: tuple = ("excess_error", "gibbs_error", "train_error")
+    within: float | None = None
+    """The greatest relative gap, sampling error included."""
 
 
-def assert_agreement(task, model, n_samples, bias, trials, metrics):
-    theory = jlc.predict(task, model, n_samples)
-    result = jlc.simulate(jax.random.key(0), task, model, n_samples, trials=trials)
+def assert_agreement(case, monkeypatch):
+    problem = case.task, case.model, case.n_samples
+    theory = jlc.predict(*problem)
+    if case.within is not None:
+        # These trials take longer to run than to compile, so they are optimised. XLA has read its own flags by now.
+        monkeypatch.setenv("XLA_FLAGS", "")
+    result = jlc.simulate(jax.random.key(0), *problem, trials=case.trials)
     assert_array_equal(result.failed, 0)
-    for metric in metrics:
-        expected, mean, error = getattr(theory, metric), getattr(result, metric), getattr(result, f"{metric}_se")
+    for metric in case.metrics:
+        expected = getattr(theory, metric)
+        mean = getattr(result, metric)
+        error = getattr(result, f"{metric}_se")
         # Training errors are 0 where the samples are interpolated.
         rounding = 1e-12 * theory.test_error
-        assert_array_less(error, 0.04 * expected + rounding, f"{metric} needs more trials to be a sharp test")
-        allowed = 4 * error + bias / np.asarray(n_samples) * expected + rounding
-        assert_array_less(abs(mean - expected), allowed, f"{metric} is {mean} and not {expected}")
+        if case.within is None:
+            greatest_error = 0.04 * expected
+            allowed = 4 * error + case.bias / np.asarray(case.n_samples) * expected
+        else:
+            allowed = case.within * expected
+            greatest_error = allowed / 2
+        assert_array_less(error, greatest_error + rounding, f"{metric} needs more trials to be a sharp test")
+        assert_array_less(abs(mean - expected), allowed + rounding, f"{metric} is {mean} and not {expected}")
 
 
 DIM, RIDGES, MODES = 144, np.c_[[0, 0.3]], np.arange(1.0, 1001)
@@ -81,45 +94,71 @@ CASES = {
     "shifted into unseen directions, learned": Case(UNSEEN, LearnedFeatures([96, 96], 0, 4), (24, 240), trials=100),
     "shifted into unseen directions": Case(UNSEEN, RandomFeatures([192], RIDGES, 2), (24, 240)),
 }
+
+
+def trained(task, layers, training, n_samples=(400,), trials=100):
+    model = RandomFeatures(layers, 0.3, training=training)
+    return Case(task, model, n_samples, trials=trials, metrics=("excess_error", "train_error"), within=0.05)
+
+
+def converged(task, layers):
+    return Case(task, RandomFeatures(layers, 0.1), (100, 500), trials=100, within=0.05)
+
+
+def deep(activation, scale):
+    model = RandomFeatures([Layer(200, Isotropic(scale), np.c_[[1, 2, 3]], activation)], 0.1)
+    task = Task(200, Empirical([1.5, 0.5]), 1, 0.25)
+    return Case(task, model, (100, 400), trials=60, metrics=("excess_error", "gibbs_error"), within=0.04)
+
+
+def noiseless(eigenvalues, layer, n_samples):
+    """Much of the error comes from the varying norm of the inputs. The equivalence ratio is below 0.1."""
+    task = Task(eigenvalues.size, Empirical(eigenvalues / eigenvalues.mean()), teacher=1)
+    return Case(task, RandomFeatures([layer]), n_samples, trials=40, metrics=("excess_error",), within=0.15)
+
+
+PLAIN = Task(200, Empirical([1.5, 0.5]), [1, 2], 0.25)
+MOVED = Task(200, Empirical([1.5, 0.5]), [1, 2], 0.25, COUPLED)
+RELU = Layer(300, Isotropic(2), activation="relu")
+TANH = Layer(300, activation="tanh")
+FLOW = GradientFlow([30, 300, 3000])
+# Descent runs at about half of its largest rate or less, since single draws scatter around that.
+DESCENT = SGD([10, 100, 1000], 3)
+BATCHES = SGD([20, 200, 1500], 1.5, 4)
+
+CASES |= {
+    "flow": trained(WEAK_TEACHER, [96], GradientFlow([10, 100, 1e4]), 240),
+    "descent": trained(WEAK_TEACHER, [96], SGD([1, 15, 300], 12), 240),
+    "one pass": trained(WEAK_TEACHER, [96], SGD([10, 100, 600], 1.5, 2), np.inf),
+    "many passes": trained(WEAK_TEACHER, [96], SGD([10, 100, 600], 1.5, 2), 240),
+    "one to three ReLU layers": deep("relu", 2),
+    "one to three tanh layers": deep("tanh", 1),
+    "ReLU, shift": converged(MOVED, [RELU]),
+    "tanh, shift": converged(MOVED, [TANH]),
+    "ReLU, flow": trained(PLAIN, [RELU], FLOW),
+    "ReLU, descent": trained(PLAIN, [RELU], DESCENT),
+    "ReLU, many passes": trained(PLAIN, [RELU], BATCHES),
+    "ReLU, one pass": trained(PLAIN, [RELU], BATCHES, np.inf, trials=150),
+    "shift, flow": trained(MOVED, [300], FLOW),
+    "shift, descent": trained(MOVED, [300], SGD([2, 20, 200], 15)),
+    "shift, many passes": trained(MOVED, [300], BATCHES),
+    "link": converged(PLAIN.with_link("relu"), [300]),
+    "link, ReLU": converged(PLAIN.with_link("relu"), [RELU]),
+    "link, shift": converged(MOVED.with_link("tanh"), [300]),
+    "link, many passes": trained(PLAIN.with_link("relu"), [300], BATCHES),
+    "link, ReLU, shift, many passes": trained(MOVED.with_link("relu"), [RELU], BATCHES, trials=320),
+    "no noise, one wide erf layer": noiseless(np.ones(60), Layer(2000, activation="erf"), (120, 340)),
+    "no noise, erf bottleneck": noiseless(np.ones(60), Layer(200, activation="erf"), (100, 600)),
+    "no noise, one to three tanh layers": noiseless(
+        MODES[:100] ** -0.5, Layer(400, depth=np.c_[[1, 2, 3]], activation="tanh"), (60, 200)
+    ),
+}
 QUICK = "singular covariance, random teacher"
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != QUICK)) for name in CASES])
-def test_theory_agrees_with_simulation(name):
-    assert_agreement(*CASES[name])
-
-
-# Descent runs at about half of its largest rate, since single draws scatter around that.
-TRAINED = {
-    "gradient flow": (GradientFlow([10, 100, 1e4]), 240),
-    "gradient descent": (SGD([1, 15, 300], 12), 240),
-    "one pass": (SGD([10, 100, 600], 1.5, 2), np.inf),
-    "many passes": (SGD([10, 100, 600], 1.5, 2), 240),
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", TRAINED)
-def test_training_agrees_with_real_runs(name):
-    training, n_samples = TRAINED[name]
-    problem = WEAK_TEACHER, RandomFeatures([96], 0.3, training=training), n_samples
-    theory, result = jlc.predict(*problem), jlc.simulate(jax.random.key(0), *problem, trials=100)
-    assert_array_equal(result.failed, 0)
-    for metric in "excess_error", "train_error":
-        assert_allclose(getattr(result, metric), getattr(theory, metric), rtol=0.05)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("activation", "scale"), [("relu", 2), ("tanh", 1)])
-def test_nonlinear_networks_agree_within_four_percent(activation, scale, monkeypatch):
-    # These trials take longer to run than to compile, so they are optimised. XLA has read its own flags by now.
-    jax.devices()
-    monkeypatch.setenv("XLA_FLAGS", "")
-    task, sizes = Task(200, Empirical([1.5, 0.5]), 1, 0.25), (100, 400)
-    model = RandomFeatures([Layer(200, Isotropic(scale), np.c_[[1, 2, 3]], activation)], 0.1)
-    result = jlc.simulate(jax.random.key(0), task, model, sizes, trials=60)
-    monkeypatch.undo()
-    theory = jlc.predict(task, model, sizes)
-    assert_array_equal(result.failed, 0)
-    for metric in "excess_error", "gibbs_error":
-        assert_allclose(getattr(result, metric), getattr(theory, metric), rtol=0.04)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == QUICK else pytest.mark.slow) for name in CASES]
+)
+def test_theory_agrees_with_simulation(name, monkeypatch):
+    assert_agreement(CASES[name], monkeypatch)
