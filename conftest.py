@@ -2,6 +2,7 @@
 
 import gc
 import os
+import tempfile
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +12,10 @@ os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_opti
 if version("jaxlib").startswith("0.10."):
     # A third quicker still. Later releases abort on this flag.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+# The workers and their subprocesses share one new folder of compiled code, which is not the user's.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _CACHE = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    os.environ["JLC_CACHE"] = _CACHE.name
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 # Each process would otherwise take most of a GPU's memory, and leave none for other workers and subprocesses.

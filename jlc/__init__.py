@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jlc.runtime import sources as _sources  # noqa: F401 (it must see the source files before any is loaded)
+
 if TYPE_CHECKING:
     from jlc import approximations, plot
     from jlc.forecasting.forecast import Forecast, forecast

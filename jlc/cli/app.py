@@ -18,7 +18,7 @@ from jlc.cli.figures import figures
 from jlc.cli.forecast import forecast
 from jlc.cli.optimize import optimize
 from jlc.cli.phase import phase
-from jlc.cli.startup import discard_damaged_code, keep_compiled_code, start_jax
+from jlc.cli.startup import start_jax
 from jlc.cli.waiting import spinner
 
 _BAD_INPUT, _BAD_FLAGS, _INTERNAL_ERROR = 1, 2, 70
@@ -60,7 +60,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. Without `arguments`, it is the process's own."""
     if arguments is not None:
         return _run(arguments)
-    keep_compiled_code()
     # Importing and tracing make many objects that last. The collector would walk them often, and again at exit.
     gc.set_threshold(500_000)
     status = _run(sys.argv[1:])
@@ -109,5 +108,4 @@ def _explain(error: Any) -> tuple[str, int]:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    if not discard_damaged_code(str(message)):
-        print("warning:", *str(message).split(), file=sys.stderr)
+    print("warning:", *str(message).split(), file=sys.stderr)

@@ -13,13 +13,12 @@ from scipy import linalg
 from jlc.estimation.rows import Rows, checked_rows
 from jlc.numerics.arrays import Floats, is_concrete
 from jlc.numerics.records import Record, core_ndims
-from jlc.problem.activations import as_program, elementwise
+from jlc.problem.activations import ScalarFunction, as_program, elementwise
 from jlc.problem.checks import count, counts, random_key
 from jlc.problem.models import Layer, LearnedFeatures, Model, problem_shape
 from jlc.problem.tasks import Task
-from jlc.runtime.compiling import run
+from jlc.runtime.calls import run
 from jlc.runtime.hardware import host_memory, require_memory
-from jlc.runtime.programs import Program
 from jlc.simulation.network import Units
 
 _MOST_TEST_ROWS = 10_000
@@ -170,7 +169,7 @@ def _in_float64() -> Iterator[None]:
         yield
 
 
-def _activate(program: Program, fields: Floats) -> np.ndarray:
+def _activate(program: ScalarFunction, fields: Floats) -> np.ndarray:
     """In blocks of one size, which compile once."""
     blocks = np.pad(fields.ravel(), (0, -fields.size % _BLOCK), mode="edge").reshape(-1, _BLOCK)
     with _in_float64():

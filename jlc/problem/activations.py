@@ -1,7 +1,7 @@
 """The elementwise function of a nonlinear layer."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import cast
 
 import jax
@@ -29,6 +29,10 @@ class Named(str):
 
     def __call__(self, x: Array) -> Array:
         return NAMED[self](x)
+
+
+ScalarFunction = Named | Program
+"""An activation as compiled code takes it. Only a program that holds no caller's function can be stored."""
 
 
 def checked_activation(activation: object, name: str = "activation") -> Activation:
@@ -63,20 +67,14 @@ def greatest_depth(depth: Floats) -> int:
     return int(depth.max(initial=0))
 
 
-def as_program(activation: Activation) -> Program:
-    """The activation of one number, with whatever it closes over as leaves."""
+def as_program(activation: Activation) -> ScalarFunction:
+    """The activation of one number as a pytree, with whatever it closes over as leaves."""
     if isinstance(activation, Named):
-        return _named_program(activation, precision().dtype)
-    return _program(activation, precision().dtype)
-
-
-def elementwise(program: Program, x: Array) -> Array:
-    """The activation of every entry."""
-    return jax.vmap(program)(x.ravel()).reshape(x.shape)
-
-
-def _program(activation: Activation, dtype: np.dtype) -> Program:
+        return activation
+    dtype = precision().dtype
     return trace(lambda x: jnp.asarray(activation(x)).astype(dtype), jax.ShapeDtypeStruct((), dtype))
 
 
-_named_program = lru_cache(maxsize=2 * len(NAMED))(_program)
+def elementwise(function: ScalarFunction, x: Array) -> Array:
+    """The activation of every entry."""
+    return jax.vmap(function)(x.ravel()).reshape(x.shape)

@@ -17,7 +17,8 @@ from jax import Array
 
 from jlc.numerics.arrays import Numbers, is_concrete, on_host, precision
 from jlc.numerics.records import Unplaced, core_ndims, pytree, static
-from jlc.runtime.compiling import compiled, is_eager, run
+from jlc.runtime.calls import run
+from jlc.runtime.compiling import compiled, is_eager
 
 CPU_BATCH = 256
 _MOST_PACKED = 4096

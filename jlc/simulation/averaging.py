@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import is_concrete, namespace
+from jlc.runtime.calls import run
 from jlc.runtime.chunks import Runner
-from jlc.runtime.compiling import is_eager, run
+from jlc.runtime.compiling import is_eager
 from jlc.runtime.notices import FAILED_TRIALS_NAME, with_notices
 from jlc.simulation.jobs import Experiment, Jobs, Method, Outcome, PyTree, batch_size, outcomes, run_block, run_jobs
 

@@ -9,11 +9,10 @@ from jax import Array
 
 from jlc.numerics.arrays import Floats, is_concrete, matmul, namespace, precision
 from jlc.numerics.factorisations import symmetric_eigenvectors
-from jlc.problem.activations import Activation, as_program
+from jlc.problem.activations import Activation, ScalarFunction, as_program
 from jlc.problem.shifts import Shift
 from jlc.problem.spectra import Empirical, Isotropic, Spectrum, listed_indices
 from jlc.problem.tasks import Task
-from jlc.runtime.programs import Program
 from jlc.simulation.network import Units, standard_deviations
 from jlc.simulation.setups import Data, TestDistribution
 
@@ -98,14 +97,14 @@ def list_distinct_units(level: Level, activation: Activation | None) -> Units:
     return units._replace(deviations=units.deviations[:, :kept], amplitudes=np.sqrt(copies / width)[:, :kept])
 
 
-def _vanishes_at_zero(program: Program) -> bool:
+def _vanishes_at_zero(program: ScalarFunction) -> bool:
     if not is_concrete(program):
         return False
     with jax.ensure_compile_time_eval():
         return bool(program(np.zeros((), precision().dtype)) == 0)
 
 
-def _for_each(setups: int, function: Activation | None) -> Program | None:
+def _for_each(setups: int, function: Activation | None) -> ScalarFunction | None:
     """The function, with a row of the numbers that it closes over for each setup."""
     if function is None:
         return None

@@ -18,8 +18,7 @@ from jax import Array
 
 from jlc.numerics.arrays import Floats, matmul, namespace
 from jlc.numerics.marks import mark
-from jlc.problem.activations import elementwise
-from jlc.runtime.programs import Program
+from jlc.problem.activations import ScalarFunction, elementwise
 from jlc.simulation.variates import normal
 
 
@@ -31,10 +30,10 @@ class Units(NamedTuple):
     amplitudes: Floats | None
     """A factor on each nonlinear unit's output: 1/√n, or 0 for padding, or √(k/n) if it stands for k equal units."""
     depth: Floats
-    activation: Program | None
+    activation: ScalarFunction | None
 
     @staticmethod
-    def of(variances: Floats, width: np.ndarray, depth: np.ndarray, activation: Program | None) -> "Units":
+    def of(variances: Floats, width: np.ndarray, depth: np.ndarray, activation: ScalarFunction | None) -> "Units":
         """From s/n along a last axis, which is padded with zeros beyond the `width`."""
         depth = depth.astype(np.int32)
         if activation is None:

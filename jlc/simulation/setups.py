@@ -10,8 +10,8 @@ from typing import Generic, NamedTuple, TypeVar
 from jax import Array
 
 from jlc.numerics.arrays import Floats
+from jlc.problem.activations import ScalarFunction
 from jlc.problem.training import Training
-from jlc.runtime.programs import Program
 from jlc.simulation.network import Units
 from jlc.simulation.scale_prior import ScalePrior
 
@@ -33,7 +33,7 @@ class Data(NamedTuple):
     teacher: Floats
     """With a shift it also covers the directions that were left out, since test inputs can reach them."""
     noise_variance: Floats
-    link: Program | None
+    link: ScalarFunction | None
     test: TestDistribution | None
 
 

@@ -10,7 +10,8 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jlc.runtime.chunks import Runner
-from jlc.runtime.compiling import FULL_LEVEL, compiled
+from jlc.runtime.compiling import compiled
+from jlc.runtime.options import FULL_LEVEL
 from jlc.runtime.programs import Program
 from jlc.sweeps import sizing
 from jlc.sweeps.findings import Findings, combined

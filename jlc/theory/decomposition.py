@@ -11,7 +11,7 @@ from jlc.problem.checks import Rule, numbers
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import over_points
-from jlc.runtime.compiling import run
+from jlc.runtime.calls import run
 from jlc.theory.assembly import assemble_padded
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
 from jlc.theory.prediction import fit_point

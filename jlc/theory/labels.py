@@ -12,11 +12,10 @@ from jax import Array
 
 from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, precision, side_by_side
 from jlc.numerics.records import broadcast, pytree
-from jlc.problem.activations import as_program
+from jlc.problem.activations import ScalarFunction, as_program
 from jlc.problem.shifts import ShiftWeights
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
-from jlc.runtime.programs import Program
 from jlc.theory.nonlinear.gaussian import relu_response, response
 
 
@@ -41,7 +40,7 @@ class Labels:
 
 @pytree
 class _Link:
-    function: Program | None
+    function: ScalarFunction | None
     """`None` is ReLU."""
     variance: Floats = broadcast(1)
 

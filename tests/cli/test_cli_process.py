@@ -1,7 +1,6 @@
 """What every command shares: a light start, JAX's settings, signs of life and errors."""
 
 import io
-import os
 import subprocess
 import sys
 import time
@@ -11,7 +10,7 @@ import jax
 import pytest
 
 import jlc
-from jlc.cli import startup, waiting
+from jlc.cli import waiting
 from jlc.cli.app import main
 
 ROOT = Path(__file__).parents[2]
@@ -93,47 +92,6 @@ def test_a_wait_shows_on_a_terminal_and_leaves_no_trace(monkeypatch, is_terminal
         sys.stdout.write("result\n")
     assert screen.getvalue().count("Working") >= 2 if is_terminal else screen.getvalue() == "result\n"
     assert [line.split("\r")[-1] for line in screen.getvalue().split("\n")] == ["result", ""]
-
-
-@pytest.mark.slow
-def test_the_cache_is_bounded_and_mends_itself(tmp_path):
-    program = """
-import os, warnings
-from jlc.cli import app, startup
-startup.CACHE_BYTES = 20_000
-startup.keep_compiled_code()
-warnings.showwarning = app._show_warning
-import jax
-folder = startup._cache_folder()
-def entries():
-    return {path.name: path.stat().st_size for path in folder.glob("*-cache")}
-def run(power):
-    jax.clear_caches()
-    jax.jit(lambda x: x**power)(2.0)
-
-(folder / "without-a-time-of-use-cache").write_bytes(b"old")
-run(2), run(2)
-((name, size),) = entries().items()
-os.truncate(folder / name, size // 2)
-run(2)
-assert entries()[name] > 0.9 * size
-for power in range(3, 3 + 2 * startup.CACHE_BYTES // size):
-    run(power)
-assert startup.CACHE_BYTES / 2 < sum(entries().values()) <= startup.CACHE_BYTES
-"""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
-    environment |= {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
-    done = subprocess.run([sys.executable, "-c", program], env=environment, cwd=ROOT, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-
-
-def test_only_the_damaged_program_leaves_a_cache_of_the_users(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
-    for name in ("jit_f-1-cache", "jit_g-1-cache"):
-        (tmp_path / name).touch()
-    assert startup.discard_damaged_code("Error reading persistent compilation cache entry for 'jit_f': error")
-    assert not startup.discard_damaged_code("Error writing persistent compilation cache entry for 'jit_g': full")
-    assert [path.name for path in tmp_path.iterdir()] == ["jit_g-1-cache"]
 
 
 @pytest.mark.filterwarnings("always")

@@ -11,8 +11,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jlc
-from jlc.runtime import compiling
-from jlc.runtime.compiling import MOST_PROGRAMS, run
+from jlc.runtime import options
+from jlc.runtime.calls import run
+from jlc.runtime.compiling import MOST_PROGRAMS
 
 
 def flat(length):
@@ -83,8 +84,8 @@ def test_a_small_product_and_a_sum_are_right_over_many_rows(dtype, count):
 
 
 def test_options_that_xla_has_dropped_are_left_out(monkeypatch):
-    monkeypatch.setattr(compiling, "_LEVEL", "xla_no_such_level")
-    monkeypatch.setitem(compiling._ALWAYS_ON_CPU, "xla_no_such_option", True)
+    monkeypatch.setattr(options, "_LEVEL", "xla_no_such_level")
+    monkeypatch.setitem(options._ALWAYS_ON_CPU, "xla_no_such_option", True)
     assert run(lambda x: 2 * x, 3.0) == 6
 
 

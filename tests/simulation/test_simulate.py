@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_array_less
 from sklearn.linear_model import Ridge
 
 import jlc
-from jlc.runtime.compiling import run
+from jlc.runtime.calls import run
 from jlc.simulation import averaging
 from jlc.simulation.cholesky_fits import fit_by_cholesky
 from jlc.simulation.drawing import draw

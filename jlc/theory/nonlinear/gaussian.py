@@ -12,8 +12,7 @@ from jax import Array
 
 from jlc.numerics.arrays import dot, matmul, precision
 from jlc.numerics.tolerances import least_accuracy
-from jlc.problem.activations import elementwise
-from jlc.runtime.programs import Program
+from jlc.problem.activations import ScalarFunction, elementwise
 from jlc.theory.nonlinear.switches import moved_edges
 
 _EDGES = np.array([-12, -7, -4, -2, 0, 2, 4, 7, 12.0])
@@ -76,7 +75,7 @@ def relu_response(bias: Array, spread: Array, unit: Array) -> Response:
     )
 
 
-def response(activation: Program, bias: Array, spread: Array, unit: Array) -> Response:
+def response(activation: ScalarFunction, bias: Array, spread: Array, unit: Array) -> Response:
     """By adaptive quadrature, for one unit.
 
     Under differentiation the density moves and the points stay with the kinks and steps, so that these have
@@ -86,7 +85,7 @@ def response(activation: Program, bias: Array, spread: Array, unit: Array) -> Re
     """
     centre, width, frozen = jax.lax.stop_gradient((bias, spread, activation))
     edges, error = _panels(lambda z: elementwise(frozen, centre + width * z), -centre / width)
-    if activation.constants:
+    if jax.tree.leaves(activation):
         ends = centre + width * _points(edges[:-1], edges[1:])
         places = moved_edges(activation, centre + width * edges, ends[:, 0], ends[:, -1])
         edges = edges + (places - jax.lax.stop_gradient(places)) / width
@@ -112,7 +111,7 @@ def response(activation: Program, bias: Array, spread: Array, unit: Array) -> Re
     )
 
 
-def is_affine(activation: Program) -> Array:
+def is_affine(activation: ScalarFunction) -> Array:
     """Whether the activation is a straight line, to rounding, over a wide range."""
     x = jnp.array([0, -410, -3.7, -0.9, -0.02, 0.03, 0.7, 4.3, 290])
     values = elementwise(activation, x)

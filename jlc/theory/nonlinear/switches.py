@@ -16,7 +16,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
 from jlc.numerics.marks import mark
 from jlc.numerics.roots import implicit
-from jlc.runtime.programs import Program
+from jlc.problem.activations import ScalarFunction
 
 _SWITCHES: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(["lt", "le", "gt", "ge", "max", "min"], jnp.subtract),
@@ -36,7 +36,7 @@ class _Found(NamedTuple):
     """If not, they are what a search for an index reads, and the steps that it makes cannot be followed."""
 
 
-def moved_edges(activation: Program, edges: Array, firsts: Array, lasts: Array) -> Array:
+def moved_edges(activation: ScalarFunction, edges: Array, firsts: Array, lasts: Array) -> Array:
     """The sorted `edges` of panels, with the derivatives of the kinks and steps that lie beside them.
 
     `firsts` and `lasts` are points just inside the two ends of each panel.
@@ -56,18 +56,18 @@ def moved_edges(activation: Program, edges: Array, firsts: Array, lasts: Array) 
     return implicit(_departure, edges, (activation, follows, at_edges)) + unknown
 
 
-def _departure(edges: Array, parameters: tuple[Program, Array, Array]) -> Array:
+def _departure(edges: Array, parameters: tuple[ScalarFunction, Array, Array]) -> Array:
     """Zero while each edge keeps the value of the switch that it follows. One that follows none stays put."""
     activation, follows, before = parameters
     change = jax.vmap(lambda x: _switches(activation, x))(edges) - before
     return jnp.where(follows.any(1), jnp.where(follows, change, 0).sum(1), edges - jax.lax.stop_gradient(edges))
 
 
-def _switches(activation: Program, x: Array) -> Array:
+def _switches(activation: ScalarFunction, x: Array) -> Array:
     return jnp.concatenate([jnp.zeros(0), *(found.values.ravel() for found in _find(activation, x) if found.is_switch)])
 
 
-def _find(activation: Program, x: Array) -> Iterator[_Found]:
+def _find(activation: ScalarFunction, x: Array) -> Iterator[_Found]:
     return _walk(jax.make_jaxpr(lambda x: activation(x))(x), [x])
 
 

@@ -22,9 +22,8 @@ from jax import Array
 from jlc.numerics.arrays import Floats, divide, dot, precision, select
 from jlc.numerics.marks import mark
 from jlc.numerics.records import broadcast, pytree, static
-from jlc.problem.activations import elementwise
+from jlc.problem.activations import ScalarFunction, elementwise
 from jlc.problem.checks import POSITIVE
-from jlc.runtime.programs import Program
 from jlc.theory.nonlinear.gaussian import Response, is_affine, relu_response, response
 from jlc.theory.status import Status
 
@@ -38,7 +37,7 @@ _PROBE = 1.5
 class Block:
     """A nonlinear `Layer`, which takes up `links` links of the chain whatever its depth at a point."""
 
-    activation: Program | None
+    activation: ScalarFunction | None
     """`None` is ReLU, which has closed forms."""
     weights: Floats
     """Of the positive `variances`. They sum to 1."""
@@ -238,7 +237,9 @@ def _identity() -> Links:
     return Links(mean_a=one, mean_b=zero, rounding=zero, test_gain=one, test_noise=one, norm=norm, test_norm=norm)
 
 
-def _responses(activation: Program | None, bias: Array, spread: Array, unit: Array) -> tuple[Response, Array, Array]:
+def _responses(
+    activation: ScalarFunction | None, bias: Array, spread: Array, unit: Array
+) -> tuple[Response, Array, Array]:
     """Each unit's response, φ(0), and whether φ is a straight line."""
     if activation is None:
         return relu_response(bias, spread, unit), jnp.zeros(()), jnp.array(False)
