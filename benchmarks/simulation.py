@@ -8,7 +8,8 @@ import numpy as np
 import jlc
 from benchmarks.harness import Row, difference, first_call, peak_memory, race
 from benchmarks.refits import kernel_trial, refit
-from jlc.runtime.compiling import run as run_compiled
+from jlc.runtime.calls import run as run_compiled
+from jlc.runtime.chunks import Runner
 from jlc.simulation.drawing import draw
 from jlc.simulation.jobs import batch_size, outcomes
 from jlc.simulation.planning import plan
@@ -107,7 +108,9 @@ def many_modes(modes: int, width: int | None, trials: int) -> Iterator[Row]:
 def _each_trial(dim: int, ridge: float, trials: int) -> tuple[np.ndarray, np.ndarray]:
     """The errors that `simulate` averages, from the same batched kernels, and which it keeps."""
     (group,), positions = plan(*problem(dim, ridge))
-    blocks = [block for _, block in outcomes(jax.random.key(0), group, trials, batch_size(group.trial_bytes))]
+    with Runner("Trials", trials) as runner:
+        found = outcomes(jax.random.key(0), group, trials, batch_size(group.trial_bytes), runner)
+        blocks = [block for _, block in found]
     values, kept = (np.concatenate(parts)[:, 0][..., positions] for parts in zip(*blocks, strict=True))
     return values, kept
 

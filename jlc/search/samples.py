@@ -51,10 +51,8 @@ def samples_needed(task: Task, model: Model, target: ArrayLike, *, metric: str) 
     problem_shape(task, model, target=target)
     system, _ = assemble_padded(task, model, 1, *questions)
     question = _Question(replace(system, solver=system.solver.varying({"n_samples"})), target)
-    needed, status = over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric)
-    # That the error stays under the target is a claim about every larger count.
-    warn_of(status, equivalence_ratio(replace(system, n_samples=np.full((), np.inf))))
-    return placed(needed)
+    needed, status, ratio = over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric)
+    return placed(warn_of(status, ratio, needed))
 
 
 @pytree
@@ -140,7 +138,7 @@ def _refine(
     return _Crossing(jnp.where(missed.any(0), ends[:, 1], 0).max(), jnp.where(counts, statuses, Status.OK).max())
 
 
-def _last_crossing(question: _Question, metric: str) -> tuple[Array, Array]:
+def _last_crossing(question: _Question, metric: str) -> tuple[Array, Array, Floats | None]:
     system, validity = sanitise(question.system)
     frozen, target = jax.lax.stop_gradient((system, jnp.asarray(question.target)))
     curve = jnp.vectorize(partial(_curve, frozen, metric), signature="()->(),()")
@@ -160,10 +158,14 @@ def _last_crossing(question: _Question, metric: str) -> tuple[Array, Array]:
     needed = jnp.where(regular, root, jnp.where(never, jnp.inf, jnp.where(crosses, threshold(system), 0)))
 
     # The answer rests on every count from the last miss on. That there is no answer rests on the limit too.
-    failure = jnp.maximum(jnp.where(index >= last, statuses[:-1], Status.OK).max(), crossing.status)
+    # An infinitely wide network leaves the theory's range in the end, but no peak awaits it there.
+    has_peak = threshold(frozen) < jnp.inf
+    matters = (index >= last) & (has_peak | (index <= last + 1) | (statuses[:-1] != Status.OUT_OF_RANGE))
+    failure = jnp.maximum(jnp.where(matters, statuses[:-1], Status.OK).max(), crossing.status)
     failure = jnp.maximum(failure, jnp.where(never & (target > 0), statuses[-1], Status.OK))
     beyond_the_grid = never & (errors[-1] < target * (1 - 8 * precision().eps))
     underflows = crosses & ~regular & (jnp.abs(crossing.n_samples / threshold(frozen) - 1) > least_accuracy())
     status = jnp.where(NON_NEGATIVE.holds(target), validity, Status.INVALID_INPUT)
     status = conclude(jnp.where(status == Status.OK, failure, status), ~(beyond_the_grid | underflows))
-    return mark(needed, status == Status.OK, jnp.nan), status
+    ratio = equivalence_ratio(replace(frozen, n_samples=jnp.where(has_peak, jnp.inf, needed)))
+    return mark(needed, status == Status.OK, jnp.nan), status, ratio

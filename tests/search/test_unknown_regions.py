@@ -108,6 +108,13 @@ def test_samples_needed_gives_no_answer_that_rests_on_an_unknown_region():
     assert_allclose(jlc.predict(SMALL, relus(30), needed[0, 1]).excess_error, 0.9, rtol=1e-9)
 
 
+def test_an_infinitely_wide_network_has_an_answer_within_the_range_of_the_theory():
+    target = jlc.predict(SMALL, relus(np.inf), 30).excess_error.item()
+    with pytest.warns(RuntimeWarning, match="1 of 2 results are NaN .OUT_OF_RANGE"):
+        needed = jlc.samples_needed(SMALL, relus(np.inf), [target, 1e-4], metric="excess_error")
+    assert_allclose(needed, [30, np.nan], rtol=1e-9)
+
+
 def test_samples_needed_far_below_the_threshold(float32):
     task = jlc.Task.from_power_law(1.5, 2, dim=10**10)
     target = jlc.predict(task, jlc.Linear(), [0.5, 20]).excess_error
