@@ -5,7 +5,6 @@ It starts at 0, and descends ½·mean(φ·v − y)² + ½·δ·‖v‖², with t
 
 from typing import TYPE_CHECKING, ClassVar, Self
 
-import equinox as eqx
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
@@ -41,7 +40,7 @@ class Training(Record):
 
     def _with(self, **changes: Floats | float) -> Self:
         """With some of `_numbers` replaced, unchecked."""
-        return eqx.tree_at(lambda old: [getattr(old, name) for name in changes], self, list(changes.values()))
+        return self._unchecked(**vars(self) | changes)
 
 
 class GradientFlow(Training):

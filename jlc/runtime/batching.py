@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, is_concrete, on_host, precision
+from jlc.numerics.arrays import Floats, Numbers, Tree, is_concrete, on_host, precision
 from jlc.numerics.records import Unplaced, core_ndims, pytree, static
 from jlc.runtime.calls import run
 from jlc.runtime.compiling import compiled, is_eager
@@ -69,6 +69,25 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
             vector = np.concatenate([rows[:, start : start + size], *shared], axis=None, dtype=precision().dtype)
             results.append(call(vector, others))
     return results[0].layout.unpack(np.concatenate([np.asarray(part.rows) for part in results], 1)[:, :count], shape)
+
+
+def points_shape(tree: object) -> Shape:
+    """The shape that the fields of `tree` broadcast to."""
+    leaves, structure = jax.tree.flatten(tree)
+    return _shapes([np.shape(leaf) for leaf in leaves], structure)[0]
+
+
+def take_points(tree: Tree, shape: Shape, indices: np.ndarray) -> Tree:
+    """A concrete tree of points of this `shape`, at some flat indices of that."""
+    leaves, structure = jax.tree.flatten(tree)
+    _, cores = _shapes([np.shape(leaf) for leaf in leaves], structure)
+
+    def take(leaf: Floats, core: Shape) -> Floats:
+        if np.shape(leaf) == core:
+            return leaf
+        return np.broadcast_to(leaf, shape + core).reshape(math.prod(shape), *core)[indices]
+
+    return structure.unflatten(map(take, leaves, cores))
 
 
 class _Mapped(NamedTuple):

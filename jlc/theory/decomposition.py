@@ -10,7 +10,6 @@ from jlc.numerics.records import Record
 from jlc.problem.checks import Rule, numbers
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
-from jlc.runtime.batching import over_points
 from jlc.runtime.calls import run
 from jlc.theory.assembly import assemble_padded
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
@@ -53,7 +52,7 @@ def decompose(task: Task, model: Model, n_samples: ArrayLike) -> Decomposition:
     What no model here can learn of a task with a link counts as bias, and adds to the variance from the samples.
     """
     system, _ = assemble_padded(task, model, n_samples, Feature.PARTS)
-    parts, status, ratio = over_points(_decompose_point, system, system.solver.batching)
+    parts, status, ratio = system.solver.over_points(_decompose_point, system)
     return warn_of(status, ratio, parts)
 
 

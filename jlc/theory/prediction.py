@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from jlc.numerics.records import Record
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
-from jlc.runtime.batching import over_points
 from jlc.theory.assembly import assemble_padded
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
 from jlc.theory.solver import Feature, Fit, features_of, solver_for
@@ -76,7 +75,7 @@ def predict(task: Task, model: Model, n_samples: ArrayLike) -> Prediction:
     [0.75, inf, 0.25]
     """
     system, places = assemble_padded(task, model, n_samples)
-    prediction = over_points(predict_point, system, system.solver.batching)
+    prediction = system.solver.over_points(predict_point, system)
     # Reading a field would place it on the device.
     fields = vars(prediction)
     is_padded = places != list(range(system.widths.shape[-1]))

@@ -7,9 +7,9 @@ and is then chosen wherever it fits.
 import abc
 import enum
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -19,11 +19,13 @@ from jlc.numerics.measures import Measure
 from jlc.problem.models import Model
 from jlc.problem.spectra import ListedTeacher, Spectrum
 from jlc.problem.tasks import Task
-from jlc.runtime.batching import Batching
+from jlc.runtime.batching import Batching, over_points
 from jlc.theory.status import Phase
 
 if TYPE_CHECKING:
     from jlc.theory.system import System
+
+Result = TypeVar("Result")
 
 
 class Feature(enum.StrEnum):
@@ -106,6 +108,10 @@ class Solver(abc.ABC):
     @abc.abstractmethod
     def solve(self, system: "System", status: Array) -> Fit:
         """At one point of valid numbers, which has had this `status` so far."""
+
+    def over_points(self, function: Callable[["System"], Result], system: "System") -> Result:
+        """`function` at each point of a system whose numbers broadcast."""
+        return over_points(function, system, self.batching)
 
     def largest_rate(self, system: "System") -> Array:
         """At one point, if it supports `Feature.STABILITY`."""

@@ -50,6 +50,8 @@ class System:
     max_dof: Array | None = broadcast(default=None)
     """An infinite spectrum is cut off, and its `dim` is nominal. It is exact up to this many degrees of freedom."""
     training: Training | None = None
+    clock_scale: Array | None = broadcast(default=None)
+    """A time or a number of steps close to the training's, if its neighbours on a curve share their work."""
     nonlinear: NonlinearLayers | None = None
     labels: Labels | None = None
 

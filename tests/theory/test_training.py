@@ -209,3 +209,23 @@ def test_the_largest_rate_of_an_endless_task_in_float32(float32):
         tops.append(np.linalg.norm(features, 2) ** 2)
     model = RandomFeatures([200], training=SGD(1, 1))
     assert_allclose(jlc.max_learning_rate(Task.from_power_law(1.5, 2), model, np.inf), 2 / np.mean(tops), rtol=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["flow", "descent", "batches"])
+def test_points_that_share_contours_along_curves_have_their_own_errors(method):
+    """Two curves in no order, with repeats. For infinite samples each mode's second moment has a recursion."""
+    steps = np.random.default_rng(0).permutation(np.r_[0, 0, 0:40, np.geomspace(40, 3000, 150).astype(int)])
+    rates = np.c_[[0.5, 3]]
+    training = {"flow": GradientFlow(rates * steps), "descent": SGD(steps, rates), "batches": SGD(steps, rates, 5)}
+    found = predict(TASK, Linear(training=training[method]), np.inf).excess_error
+
+    values = np.repeat([9, 1, 0.1], [10, 30, 60]) / 100
+    step = rates * values
+    modes = values + 0 * step
+    curves = []
+    for _ in range(steps.max() + 1):
+        curves.append(modes.sum(1))
+        noise = step**2 / 5 * (modes + modes.sum(1, keepdims=True) + 0.25) if method == "batches" else 0
+        modes = modes * (np.exp(-2 * step) if method == "flow" else (1 - step) ** 2) + noise
+    assert_allclose(found, np.array(curves)[steps].T, rtol=1e-10, atol=1e-12)

@@ -35,10 +35,10 @@ from jlc.theory.solver import Feature, Fit
 from jlc.theory.system import System
 from jlc.theory.target import Mean, Target
 from jlc.theory.training import contours
-from jlc.theory.training.contours import Contour
+from jlc.theory.training.contours import Clock, Contour
 from jlc.theory.training.descent import ARC_POINTS, DescentSolver, stable_rate
 from jlc.theory.training.readout import Readout, TrainedFit, are_trusted
-from jlc.theory.training.solver import ANY_CHAIN, fits_at, weight_decay
+from jlc.theory.training.solver import ANY_CHAIN, clock_of, fits_at, weight_decay
 from jlc.theory.training.sums import Sum
 from jlc.theory.validity import conclude
 
@@ -69,7 +69,7 @@ class BatchSolver(DescentSolver):
     def solve(self, system: System, status: Array) -> Fit:
         assert isinstance(system.training, SGD)
         assert system.training.batch_size is not None
-        steps = jnp.asarray(system.training.steps)
+        steps = clock_of(system)
         chain = Chain.of(system, converged=False)
         target = Target.of(system, chain)
         rate, status = stable_rate(system, chain, status)
@@ -114,7 +114,7 @@ class _Path(NamedTuple):
     contour: Contour
 
     def importance(self) -> Array:
-        return jnp.resize(self.contour.importance(), self.z.shape)
+        return jnp.broadcast_to(self.contour.importance, self.z.shape)
 
 
 def _states_on(system: System, chain: Chain, paths: dict[str, _Path]) -> tuple[dict[str, State], Array]:
@@ -180,13 +180,13 @@ class _Noise(NamedTuple):
     inverse_batch: Array
 
     @staticmethod
-    def of(steps: Array, rate: Array, decay: Array | None, inverse_batch: Array, mean: Mean | None) -> "_Noise":
+    def of(steps: Clock, rate: Array, decay: Array | None, inverse_batch: Array, mean: Mean | None) -> "_Noise":
         """Without weight decay or a mean, no mode of the second moments alternates in sign."""
         if decay is None:
             contour = contours.positive_power(steps) if mean is None else contours.power(steps)
             return _Noise(contour, rate, None, inverse_batch)
         settled = jnp.maximum(_SETTLED / jax.lax.stop_gradient(rate * decay), contours.node_count())
-        return _Noise(contours.power(jnp.where(steps <= settled, steps, settled)), rate, rate * decay, inverse_batch)
+        return _Noise(contours.power(steps.at_most(settled)), rate, rate * decay, inverse_batch)
 
     def ridges(self) -> Array:
         """The rows for z₊, then those for z₋, and with weight decay those for z₁."""

@@ -12,7 +12,6 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import precision, select
-from jlc.theory.chain.arithmetic import size
 from jlc.theory.training.sums import Sum
 
 
@@ -25,16 +24,30 @@ class Contour(NamedTuple):
     nodes: Array
     weights: Array
     shares: Array
+    importance: Array
+    """About how much each node of a row counts, relative to the one that counts most."""
 
     def sum(self, terms: Sum) -> Sum:
         """The mean over the rules of 2·Re Σ weights·terms."""
         weighted = terms * (2 * self.shares[:, None, None] * self.weights)
         return Sum(weighted.value.real.sum(), weighted.magnitude.sum())
 
-    def importance(self) -> Array:
-        """How much each node counts, relative to the one that counts most."""
-        sizes = size(self.weights).max(0)
-        return sizes / sizes.max()
+
+class Clock(NamedTuple):
+    """A time or a number of steps."""
+
+    value: Array
+    scale: Array
+    """The one that places the contour. The value may be from 0.7 to 1.1 times this."""
+
+    @staticmethod
+    def of(value: Array | float) -> "Clock":
+        """With a contour of its own."""
+        value = jnp.asarray(value, float)
+        return Clock(value, jax.lax.stop_gradient(value))
+
+    def at_most(self, limit: Array) -> "Clock":
+        return Clock(jnp.where(self.value <= limit, self.value, limit), jnp.minimum(self.scale, limit))
 
 
 def node_count() -> int:
@@ -42,40 +55,46 @@ def node_count() -> int:
     return 12 if precision().bits == 64 else 6
 
 
-def exponential(time: Array, fastest: Array) -> Contour:
+def exponential(time: Clock, fastest: Array) -> Contour:
     """For exp(u·time), with −fastest ≤ u ≤ 0.
 
     Talbot's contour recedes as 1/time, and derivatives in the time then cancel. So early on a circle takes its place.
     """
-    early = 2 * time * fastest <= 1
+    early = 2 * time.scale * fastest <= 1
     arm = 2 * fastest * _half_circle(node_count())
     nodes = arm - fastest / 2
-    circle = nodes, jnp.exp(nodes * jnp.where(early, time, 0)) * arm / (2 * arm.size)
-    nodes, weights = select(early, circle, _talbot_rule(jnp.where(early, 1, time)))
-    return Contour(nodes[None], weights[None, None], jnp.ones(1))
+    weights = jnp.exp(nodes * jnp.where(early, time.value, 0)) * arm / (2 * arm.size)
+    circle = nodes, weights, np.ones(arm.size)
+    nodes, weights, importance = select(early, circle, _talbot_rule(select(early, Clock.of(1.0), time)))
+    return Contour(nodes[None], weights[None, None], jnp.ones(1), importance)
 
 
-def positive_power(steps: Array) -> Contour:
+def positive_power(steps: Clock) -> Contour:
     """For (1 + u)^steps, with −1 ≤ u ≤ 0."""
-    nodes, weights = _lobe(steps)
-    lobe = Contour(nodes[None], jnp.stack([weights, weights])[:, None], jnp.array([1.0, 0]))
-    return select(steps < node_count(), _circle(steps, 0.5, 1.5 * _half_circle(node_count())[None]), lobe)
+    nodes, weights, importance = _lobe(steps)
+    lobe = Contour(nodes[None], jnp.stack([weights, weights])[:, None], jnp.array([1.0, 0]), importance)
+    return select(_are_few(steps), _circle(steps.value, 0.5, 1.5 * _half_circle(node_count())[None]), lobe)
 
 
-def power(steps: Array) -> Contour:
+def power(steps: Clock) -> Contour:
     """For (1 + u)^steps, with −2 ≤ u ≤ 0.
 
     The modes near u = −2 alternate in sign. They have a lobe of their own, which the two rules add and subtract.
     """
     quarter = 1.75 * _half_circle(2 * node_count())[: node_count()]
-    nodes, weights = _lobe(steps)
-    even = (1 + jnp.cos(np.pi * (steps % 2))) / 2
+    nodes, weights, importance = _lobe(steps)
+    even = (1 + jnp.cos(np.pi * (steps.value % 2))) / 2
     lobes = Contour(
         nodes=jnp.stack([nodes, -2 - nodes]),
         weights=jnp.array([[weights, -weights], [weights, weights]]),
         shares=jnp.stack([even, 1 - even]),
+        importance=importance,
     )
-    return select(steps < node_count(), _circle(steps, 0, np.stack([quarter, -quarter])), lobes)
+    return select(_are_few(steps), _circle(steps.value, 0, np.stack([quarter, -quarter])), lobes)
+
+
+def _are_few(steps: Clock) -> Array:
+    return steps.scale < node_count()
 
 
 def _half_circle(count: int) -> np.ndarray:
@@ -91,17 +110,19 @@ def _talbot() -> tuple[np.ndarray, np.ndarray]:
     return sigma, 0.2645 - 0.5017j * (cot - 0.6407 * theta * (1 + cot**2))
 
 
-def _talbot_rule(time: Array) -> tuple[Array, Array]:
-    sigma, weights = map(jnp.asarray, _talbot())
-    frozen = jax.lax.stop_gradient(time)
-    return sigma / frozen, weights * jnp.exp(sigma * (time / frozen)) / frozen
+def _talbot_rule(time: Clock) -> tuple[Array, Array, np.ndarray]:
+    """Nodes, weights and importance."""
+    sigma, weights = _talbot()
+    importance = np.exp(0.7 * (sigma - sigma[0]).real)
+    nodes = jnp.asarray(sigma) / time.scale
+    return nodes, weights * jnp.exp(jnp.asarray(sigma) * (time.value / time.scale)) / time.scale, importance
 
 
-def _lobe(steps: Array) -> tuple[Array, Array]:
+def _lobe(steps: Clock) -> tuple[Array, Array, np.ndarray]:
     """Talbot's contour in log(1 + u)."""
-    nodes, weights = _talbot_rule(jnp.where(steps < node_count(), node_count(), steps))
+    nodes, weights, importance = _talbot_rule(select(_are_few(steps), Clock.of(node_count()), steps))
     moved = jnp.expm1(nodes)
-    return moved, weights * (1 + moved)
+    return moved, weights * (1 + moved), importance
 
 
 def _circle(steps: Array, centre: float, arm: np.ndarray) -> Contour:
@@ -110,4 +131,5 @@ def _circle(steps: Array, centre: float, arm: np.ndarray) -> Contour:
     whole = jnp.floor(few)
     x = centre + arm
     weights = jnp.exp(whole * np.log(x)) * arm / (2 * arm.size)
-    return Contour(jnp.asarray(x - 1), jnp.stack([weights, weights * x]), jnp.stack([1 - (few - whole), few - whole]))
+    shares = jnp.stack([1 - (few - whole), few - whole])
+    return Contour(jnp.asarray(x - 1), jnp.stack([weights, weights * x]), shares, jnp.ones(arm.shape[-1]))

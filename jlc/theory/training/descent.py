@@ -14,7 +14,7 @@ from jlc.theory.solver import Feature, Fit
 from jlc.theory.status import Status
 from jlc.theory.system import System
 from jlc.theory.training import contours
-from jlc.theory.training.solver import ANY_CHAIN, TrainingSolver, solve_contour, weight_decay
+from jlc.theory.training.solver import ANY_CHAIN, TrainingSolver, clock_of, solve_contour, weight_decay
 from jlc.theory.training.stability import largest_rate
 from jlc.theory.validity import conclude
 
@@ -34,10 +34,9 @@ class DescentSolver(TrainingSolver):
         return _limit(system, Chain.of(system, converged=False))
 
     def solve(self, system: System, status: Array) -> Fit:
-        assert isinstance(system.training, SGD)
         chain = Chain.of(system, converged=False)
         rate, status = stable_rate(system, chain, status)
-        contour = contours.power(jnp.asarray(system.training.steps))
+        contour = contours.power(clock_of(system))
         return solve_contour(system, chain, contour, rate, status, arc_points=ARC_POINTS)
 
 

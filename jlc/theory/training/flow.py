@@ -21,8 +21,9 @@ from jlc.theory.solver import Feature, Fit
 from jlc.theory.status import Status
 from jlc.theory.system import System
 from jlc.theory.training import contours
+from jlc.theory.training.contours import Clock
 from jlc.theory.training.readout import TrainedFit
-from jlc.theory.training.solver import ANY_CHAIN, TrainingSolver, solve_contour, weight_decay
+from jlc.theory.training.solver import ANY_CHAIN, TrainingSolver, clock_of, solve_contour, weight_decay
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,13 @@ class FlowSolver(TrainingSolver):
         return replace(self, reaches_end=self.reaches_end and "time" not in names)
 
     def solve(self, system: System, status: Array) -> Fit:
-        assert isinstance(system.training, GradientFlow)
-        time = jnp.asarray(system.training.time)
-        at_end = jnp.isinf(time)
+        time, scale = clock_of(system)
+        at_end = jnp.isinf(scale)
+        scale = jnp.where(at_end, 1, scale)
         if not self.reaches_end:
-            return _during(system, mark(time, ~at_end, 1.0), jnp.where(at_end, Status.INVALID_INPUT, status))
-        during = _during(system, jnp.where(at_end, 1, time), status)
+            clock = Clock(mark(time, ~at_end, 1.0), scale)
+            return _during(system, clock, jnp.where(at_end, Status.INVALID_INPUT, status))
+        during = _during(system, Clock(jnp.where(at_end, 1, time), scale), status)
         # Each of the two is `OK` where it is not used, so that its derivatives are not NaN there.
         during = replace(during, status=jnp.where(at_end, status, during.status))
         converged = NonlinearSolver().solve(system, status)
@@ -73,14 +75,14 @@ class _UpToTheEnd(Fit):
         return select(self.at_end, self.converged.parts(), self.during.parts())
 
 
-def _during(system: System, time: Array, status: Array) -> TrainedFit:
+def _during(system: System, time: Clock, status: Array) -> TrainedFit:
     chain = Chain.of(system, converged=False)
     decay = weight_decay(system)
-    at_start = time == 0
+    at_start = time.scale == 0
     if chain.has_tails:
         # At the very start the slope is the second moment of a power law, which is infinite or beyond the precision.
         light = (chain.depth * chain.tail_decay).sum() < (0.5 if precision().bits == 64 else 0.1)
-        time = mark(time, ~at_start | light, 0.0)
+        time = time._replace(value=mark(time.value, ~at_start | light, 0.0))
     contour = contours.exponential(time, jax.lax.stop_gradient(_fastest_rate(system, chain) + decay))
     fit = solve_contour(system, chain, contour, 1, status, arc_points=0, at_start=at_start)
     return replace(fit, infinite=at_start & (chain.tail_decay[0] >= 1) & (system.teacher != 0))

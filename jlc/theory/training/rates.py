@@ -10,7 +10,6 @@ from jlc.problem.checks import instance
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.problem.training import SGD
-from jlc.runtime.batching import over_points
 from jlc.theory.assembly import assemble
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
 from jlc.theory.solver import Feature
@@ -35,7 +34,7 @@ def max_learning_rate(task: Task, model: Model, n_samples: ArrayLike) -> Array:
         training = SGD(0, 1)
     training = training._with(steps=0.0, learning_rate=1.0)
     system = assemble(task, model._trained(training), n_samples, Feature.STABILITY)
-    rate, status, ratio = over_points(_at_point, system, system.solver.batching)
+    rate, status, ratio = system.solver.over_points(_at_point, system)
     return placed(warn_of(status, ratio, rate))
 
 

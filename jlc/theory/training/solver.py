@@ -1,23 +1,27 @@
 """What the solvers for training share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import Floats
+from jlc.numerics.arrays import Floats, is_concrete
 from jlc.problem.checks import WIDTH, numbers
 from jlc.problem.models import Model
 from jlc.runtime.batching import Batching
+from jlc.runtime.compiling import is_eager
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.paths import states_along
 from jlc.theory.chain.shares import State
 from jlc.theory.chain.solver import ChainSolver, is_resolved
-from jlc.theory.solver import Feature
+from jlc.theory.solver import Feature, Result
 from jlc.theory.system import System
 from jlc.theory.target import Target
-from jlc.theory.training.contours import Contour
+from jlc.theory.training.contours import Clock, Contour
+from jlc.theory.training.curves import along_curves
 from jlc.theory.training.readout import Readout, TrainedFit, are_trusted
 from jlc.theory.validity import conclude
 
@@ -36,6 +40,17 @@ class TrainingSolver(ChainSolver):
     def prepare(cls, model: Model, n_samples: Floats) -> Self:
         numbers("n_samples", n_samples, SOME_SAMPLES)
         return cls()
+
+    def over_points(self, function: Callable[[System], Result], system: System) -> Result:
+        shared = along_curves(function, system) if is_eager() and is_concrete(system) else None
+        return super().over_points(function, system) if shared is None else shared
+
+
+def clock_of(system: System) -> Clock:
+    """The time or the steps of the system's training."""
+    assert system.training is not None
+    clock = Clock.of(getattr(system.training, system.training.clock))
+    return clock if system.clock_scale is None else clock._replace(scale=system.clock_scale)
 
 
 def weight_decay(system: System) -> Array:
@@ -66,7 +81,7 @@ def solve_contour(
     A mode of eigenvalue h has u = −rate·(h + δ). `at_start` nothing is learned, so no spectrum needs to be resolved.
     """
     z = weight_decay(system) + contour.nodes / rate
-    states, found, resolved = fits_at(system, chain, z, contour.importance(), arc_points)
+    states, found, resolved = fits_at(system, chain, z, jnp.broadcast_to(contour.importance, z.shape), arc_points)
     readout = Readout.of(system, chain, Target.of(system, chain), contour, z, states)
     excess = readout.excess()
     train = readout.train()
