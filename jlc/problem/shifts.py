@@ -60,10 +60,6 @@ class Shift(Record):
     def _moves_inputs_or_teacher(self) -> bool:
         return self.covariance is not None or self.teacher is not None
 
-    def _length(self) -> int:
-        """How many directions it lists, or 1 if it lists none."""
-        return self._listed() or 1
-
     def _listed(self) -> int | None:
         """How many directions it lists, or `None` if it has one number for all."""
         return max(self._lengths().values(), default=None)
