@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Numbers, divide, is_concrete, precision
+from jlc.numerics.arrays import Floats, divide, is_concrete, precision
 from jlc.numerics.marks import mark
 from jlc.numerics.pareto import Pareto, ParetoTable
 from jlc.numerics.records import Record, placed
@@ -58,11 +58,12 @@ def large_width(task: Task, model: Model, n_samples: Any, order: int = 1) -> Ser
     linear, probe = (
         predict(task, RandomFeatures((Layer(2 * p, depth=m),), 0, model.prior_variance), p) for m in (0, 1)
     )
+    assert linear.gibbs_error is not None and linear.zeta is not None
     pole = jnp.isinf(linear.excess_error)
     base = jnp.where(pole, 0, linear.excess_error)
     load, spread = (jnp.where(pole, 0, error) - base for error in (probe.excess_error, linear.gibbs_error))
 
-    sums = [0.0] * (order + 1)  # sums[j] is Σ depth·(n_samples/width)^j
+    sums: list[Array | float] = [0.0] * (order + 1)  # sums[j] is Σ depth·(n_samples/width)^j
     for layer in model.layers:
         mean, concentration, rank = layer.spectrum._moments()
         finite = concentration < np.inf
@@ -71,7 +72,7 @@ def large_width(task: Task, model: Model, n_samples: Any, order: int = 1) -> Ser
         wide = (layer.width * rank > p * linear.zeta) | (layer.depth == 0)
         scope.require(wide, "every width above n_samples or dim, counting nonzero eigenvalues only", layer.width)
         ratio = divide(concentration * p, layer.width, wide)
-        sums = [total + layer.depth * ratio**j for j, total in enumerate(sums)]
+        sums = [total + ratio**j * layer.depth for j, total in enumerate(sums)]
         spread = spread * jnp.where(mean > 0, mean, 1) ** layer.depth
 
     if system.solver.learns_layers:
@@ -134,7 +135,7 @@ class _Scope:
     def __init__(self, name: str) -> None:
         self.name, self.holds = name, np.array(True)
 
-    def require(self, holds: Numbers, wanted: str, value: Any) -> None:
+    def require(self, holds: Floats | bool, wanted: str, value: Any) -> None:
         if is_concrete(holds) and not np.all(holds):
             got = (
                 f", got {np.broadcast_to(value, np.shape(holds))[~np.asarray(holds)][0]}" if is_concrete(value) else ""
@@ -173,15 +174,15 @@ def _zero(system: System) -> Array:
     return jnp.zeros(())
 
 
-def _shrinkage(sums: list[Numbers]) -> Numbers:
+def _shrinkage(sums: list[Array | float]) -> Array | float:
     """The series of ∏(1 − n_samples/width)^depth from its power sums, by Newton's identities."""
-    terms: list[Numbers] = [1]
+    terms: list[Array | float] = [1]
     for k in range(1, len(sums)):
         terms.append(-sum(sums[j] * terms[k - j] for j in range(1, k + 1)) / k)
     return sum(terms)
 
 
-def _learned_spread(load: Array, spread: Array, sums: list[Numbers]) -> Numbers:
+def _learned_spread(load: Array, spread: Array, sums: list[Array | float]) -> Array | float:
     """The series of z in paper A's eq. 29, for any widths. Its eq. 33 is the case of equal ones."""
     excess = load - spread
     terms = [spread]

@@ -124,6 +124,7 @@ def _warn_of_the_limit(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, 
     first, spectrum = int(sizes.argmin()), task.spectrum
     if not isinstance(spectrum, jlc.PowerLaw) or not 1 <= task.dim <= 1e6:
         return
+    assert prediction.zeta is not None
     if spectrum.decay < 0.5 or not prediction.zeta[first] * sizes[first] < 10 * spectrum.decay:
         return
     listed = jlc.Task(task.dim, jlc.Empirical(spectrum.eigenvalues(round(float(task.dim)))), None, task.noise_variance)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 import jlc
@@ -82,7 +83,9 @@ def forecast(
     if wanted_accuracy is not None and pilot.class_shares is None:
         raise ValueError("--wanted-accuracy needs one target of classes: if its numbers code classes, add --classes")
     model = jlc.Linear(ridge or 0) if width is None else jlc.RandomFeatures([width], ridge or 0)
-    outlook = Outlook(pilot, model, ridge is None, sizes, wanted_error, wanted_accuracy)
+    outlook = Outlook(
+        pilot, model, ridge is None, None if sizes is None else np.asarray(sizes), wanted_error, wanted_accuracy
+    )
     if as_json:
         print(to_json(outlook.as_dict()))
     else:

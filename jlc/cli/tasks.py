@@ -54,7 +54,9 @@ class TaskFlags:
             task = self._diagonalised(spectrum.eigenvalues(int(dim)))
 
         assert isinstance(task.spectrum, jlc.Empirical)
-        eigenvalues, teacher, power = task.spectrum.values, task.teacher, self._power
+        eigenvalues = np.asarray(task.spectrum.values)
+        teacher = task.teacher
+        power = self._power
         if isinstance(self._teacher, float):
             teacher = self._ranks(eigenvalues) ** -self._teacher
         if power is not None:

@@ -108,4 +108,4 @@ def _verdict(fitted: Fitted, gaps: list[str]) -> list[str]:
 
 
 def _whole_numbers(model: Model) -> list[np.ndarray]:
-    return [number for layer in model.layers for number in (layer.width, layer.depth)]
+    return [np.asarray(number) for layer in model.layers for number in (layer.width, layer.depth)]

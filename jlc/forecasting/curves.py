@@ -14,7 +14,7 @@ from jlc.problem.models import Linear, Model, problem_shape
 from jlc.problem.spectra import Spectrum
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
-from jlc.runtime.compiling import FULL_LEVEL
+from jlc.runtime.options import FULL_LEVEL
 from jlc.theory.assembly import assemble_padded
 from jlc.theory.prediction import predict, predict_point
 from jlc.theory.status import warn_of

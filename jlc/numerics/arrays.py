@@ -13,9 +13,6 @@ from jax.typing import ArrayLike
 
 Floats: TypeAlias = jax.Array | np.ndarray
 """A NumPy array while its value is known, a JAX array or tracer otherwise."""
-Numbers: TypeAlias = Any
-"""`Floats`, or a Python number that stands for one."""
-
 
 Tree = TypeVar("Tree")
 

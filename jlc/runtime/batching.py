@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Floats, Numbers, Tree, is_concrete, on_host, precision
+from jlc.numerics.arrays import Floats, Tree, is_concrete, on_host, precision
 from jlc.numerics.records import Unplaced, core_ndims, pytree, static
 from jlc.runtime.calls import run
 from jlc.runtime.compiling import compiled, is_eager
@@ -165,7 +165,7 @@ def _plan(structure: Any, signatures: tuple[tuple[Shape, Any], ...]) -> tuple[_L
     return _Layout(leaves, structure), shape, [index for index, kind in enumerate(kinds) if not kind]
 
 
-def _rows(leaves: list[tuple[Numbers, int]], shape: Shape, size: int) -> np.ndarray:
+def _rows(leaves: list[tuple[Floats, int]], shape: Shape, size: int) -> np.ndarray:
     """A row for each number of a point, and a column for each point, in a multiple of `size` columns."""
     columns = []
     for leaf, ndim in leaves:

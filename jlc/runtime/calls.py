@@ -15,7 +15,6 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
-from jax.tree_util import PyTreeDef
 
 from jlc.numerics.arrays import is_concrete
 from jlc.runtime.compiling import Static, compiled, settings
@@ -36,7 +35,8 @@ def run(function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _differentiated(function: Callable[..., Result], static: Static, arrays: tuple[Any, ...]) -> Result:
-    return compiled(function, *arrays, **dict(static))(*arrays)
+    options: dict[str, Any] = dict(static)
+    return compiled(function, *arrays, **options)(*arrays)
 
 
 @partial(_differentiated.defjvp, symbolic_zeros=True)
@@ -69,7 +69,7 @@ class _Call(NamedTuple):
 
     function: Callable[..., Any]
     static: Static
-    structure: PyTreeDef
+    structure: Any
     types: tuple[tuple[tuple[int, ...], np.dtype, bool], ...]
     """The shape and dtype of each leaf of the arguments, and whether its type is weak."""
     moving: tuple[int, ...]
@@ -81,7 +81,7 @@ class _Call(NamedTuple):
 
 
 @lru_cache(maxsize=_MOST_TRACES)
-def _trace(call: _Call) -> tuple[ClosedJaxpr, PyTreeDef]:
+def _trace(call: _Call) -> tuple[ClosedJaxpr, Any]:
     """From the leaves to the result and its derivative, which is a pytree of residuals. All three programs share it."""
 
     @jax.jit

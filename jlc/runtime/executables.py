@@ -18,12 +18,13 @@ import sys
 import types
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.core
 import jax.numpy as jnp
-import jaxlib
+import jaxlib.version
 import numpy as np
 from jax.experimental import serialize_executable
 from jax.experimental.layout import Layout
@@ -41,7 +42,7 @@ copyreg.pickle(type(Layout.AUTO), lambda _: (getattr, (Layout, "AUTO")))
 
 
 class _Pickler(pickle.Pickler):
-    def reducer_override(self, obj: object) -> object:
+    def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, jax.tree_util.PyTreeDef):
             # Equinox's structures hold an object that is compared by identity, so they are rebuilt from an example.
             return jax.tree.structure, (obj.unflatten(range(obj.num_leaves)),)
@@ -110,7 +111,7 @@ def _load_lapack() -> None:
 
 @cache
 def _environment() -> str:
-    versions = [sys.version, jax.__version__, jaxlib.__version__, np.__version__, eqx.__version__]
+    versions = [sys.version, jax.__version__, jaxlib.version.__version__, np.__version__, eqx.__version__]
     # These two are slow to import.
     versions += map(importlib.metadata.version, ["optax", "scipy"])
     devices = [(device.id, device.device_kind, device.client.platform_version) for device in jax.local_devices()]

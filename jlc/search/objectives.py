@@ -158,7 +158,7 @@ def _require_finite(cost: str, problem: Arguments, variables: tuple[Variable, ..
         )
     reads_out_a_layer = cost == "training" and bool(model.layers) and not model._learns_layers
     if problem.task.spectrum._max_dof() is not None and not reads_out_a_layer:
-        raise ValueError(f'cost="{cost}" is infinite for this model on an endless task: give the task a dim')
+        raise ValueError(f'cost="{cost}" is infinite for this model on an infinite task: give the task a dim')
     fixed = Variable("n_samples") not in variables and is_concrete(problem.n_samples)
     sees_every_sample = cost != "parameters" and getattr(model.training, "batch_size", None) is None
     if sees_every_sample and fixed and np.isinf(problem.n_samples).any():

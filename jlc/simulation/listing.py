@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Floats, is_concrete, matmul, namespace, precision
+from jlc.numerics.arrays import Floats, for_kernel, is_concrete, matmul, namespace, precision
 from jlc.numerics.factorisations import symmetric_eigenvectors
 from jlc.problem.activations import Activation, ScalarFunction, as_program
 from jlc.problem.shifts import Shift
@@ -101,7 +101,7 @@ def _vanishes_at_zero(program: ScalarFunction) -> bool:
     if not is_concrete(program):
         return False
     with jax.ensure_compile_time_eval():
-        return bool(program(np.zeros((), precision().dtype)) == 0)
+        return bool(program(for_kernel(np.zeros((), precision().dtype))) == 0)
 
 
 def _for_each(setups: int, function: Activation | None) -> ScalarFunction | None:

@@ -102,7 +102,7 @@ def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
     n_samples = counts("n_samples", n_samples) if training is None else _whole_or_infinite(n_samples)
     shape = problem_shape(task, model, n_samples=n_samples)
     if task.spectrum._max_dof() is not None:
-        raise ValueError("an endless task cannot be simulated: give Task.from_power_law a finite dim")
+        raise ValueError("an infinite task cannot be simulated: give Task.from_power_law a finite dim")
     if math.prod(shape) == 0:
         return Plan([], np.zeros(shape, int))
 

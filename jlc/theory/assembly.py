@@ -1,6 +1,6 @@
 """Check a task and a model, choose their solver, and compress, tabulate and stack their spectra."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
@@ -11,7 +11,7 @@ import jlc.theory.nonlinear.solver
 import jlc.theory.training.batches
 import jlc.theory.training.descent
 import jlc.theory.training.flow  # noqa: F401
-from jlc.numerics.arrays import Floats, padded_size, side_by_side
+from jlc.numerics.arrays import Floats, for_kernel, padded_size, side_by_side
 from jlc.numerics.measures import Measure, Point
 from jlc.problem.checks import SAMPLES, numbers
 from jlc.problem.models import Layer, Model, problem_shape
@@ -65,30 +65,35 @@ def _assemble(
 
     def stack(indices: tuple[int, ...]) -> Stack:
         measures = [layers[index].measure for index in indices]
-        return Stack(measures[0].stack(measures), side_by_side([layers[index].rank for index in indices]))
+        return Stack(measures[0].stack(measures), for_kernel(side_by_side([layers[index].rank for index in indices])))
 
     shift = task._shift_weights()
     nonlinear = nonlinear_layers(task, model, samples, shift) if Feature.NONLINEAR in features else None
     needs_labels = Feature.LINK in features or (nonlinear is not None and nonlinear.saturates)
+    measure, rank = solver.measure(task.spectrum, task._listed_teacher())
+    # Only compiled code computes with these, so `System` declares them as the JAX arrays that they are there.
+    given: dict[str, Any] = {
+        "teacher": task._teacher_scale(),
+        "n_samples": samples,
+        "dim": task._size(),
+        "noise_variance": task.noise_variance,
+        "ridge": model.ridge,
+        "prior_variance": model.prior_variance,
+        "widths": side_by_side([layer.width for layer in layers]),
+        "depths": side_by_side([layer.depth for layer in layers]),
+        "test_noise": task._test_noise(),
+        "max_dof": task.spectrum._max_dof(),
+    }
     system = System(
         solver=solver,
-        data=Stack(*solver.measure(task.spectrum, task._listed_teacher())),
-        teacher=task._teacher_scale(),
-        n_samples=samples,
-        dim=task._size(),
-        noise_variance=task.noise_variance,
-        ridge=model.ridge,
-        prior_variance=model.prior_variance,
-        widths=side_by_side([layer.width for layer in layers]),
-        depths=side_by_side([layer.depth for layer in layers]),
+        data=Stack(measure, for_kernel(rank)),
         stacks=tuple(map(stack, members)),
         members=members,
         shift=shift,
-        test_noise=task._test_noise(),
-        max_dof=task.spectrum._max_dof(),
         training=model.training,
         nonlinear=nonlinear,
         labels=labels_of(task, shift) if needs_labels else None,
+        **given,
     )
     return system, places
 
@@ -101,7 +106,9 @@ def _summaries(layers: tuple[Layer, ...], solver: Solver) -> list[_Summary]:
     def summary(layer: Layer) -> _Summary:
         measure, rank = measures[id(layer.spectrum)]
         is_nonlinear = layer.activation is not None
-        return _Summary(Point(1.0) if is_nonlinear else measure, rank, layer.width, layer.depth, is_nonlinear)
+        return _Summary(
+            Point(for_kernel(1.0)) if is_nonlinear else measure, rank, layer.width, layer.depth, is_nonlinear
+        )
 
     return list(map(summary, layers))
 

@@ -33,6 +33,10 @@ class Gap(NamedTuple):
     pinned: Array
     """Whether it is the only least one, or tied ones are differentiated together. Its `spare` is then exactly 0."""
 
+    @staticmethod
+    def infinite() -> "Gap":
+        return Gap(fill=jnp.zeros(()), spare=jnp.ones(()), least=jnp.array(False), pinned=jnp.array(False))
+
     def usage(self, y: Array) -> Usage:
         share = 1 / (1 + y)
         return Usage(self.fill * share, (self.spare + y) * share)

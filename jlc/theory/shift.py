@@ -44,7 +44,7 @@ class TestInput(NamedTuple):
 
     def variances(self) -> tuple[Array, Array, Array]:
         """The weights for E[s̃·g(s)]/(rank·h): at the nodes, on g(0) and on g′(0)."""
-        row = self.weights.variances * (self.weights._factor() / (self.rank * self.h))
+        row = jnp.asarray(self.weights.variances) * (self.weights._factor() / (self.rank * self.h))
         return row[:-2], row[-2], row[-1]
 
     def mixture(self, second: "TestInput") -> tuple[Array, Array, Array]:
@@ -68,9 +68,9 @@ class TestInput(NamedTuple):
 def teacher_product(weights: ShiftWeights, first: Array, second: Array) -> Array:
     """(first·w)ᵀΣ̃(second·w)/n₀, for two functions of s that are laid out as rows."""
     if weights.squares.ndim == 2:
-        return weights._factor() * dot(matmul(weights.squares, first), second)
+        return dot(matmul(weights.squares, first), second) * weights._factor()
     slope = first[-1] * second[-2] + first[-2] * second[-1]
-    return weights._factor() * dot(weights.squares, jnp.append((first * second)[:-1], slope))
+    return dot(weights.squares, jnp.append((first * second)[:-1], slope)) * weights._factor()
 
 
 def constant_row(weights: ShiftWeights) -> Array:

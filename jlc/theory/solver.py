@@ -42,7 +42,7 @@ class Feature(enum.StrEnum):
 
 
 _QUESTIONS = (Feature.POSTERIOR, Feature.PARTS, Feature.STABILITY)
-_ADVICE = {
+_ADVICE: dict[str, str] = {
     Feature.POSTERIOR: "gibbs_error needs a posterior, which only the converged fit has. Use excess_error",
     Feature.PARTS: "use predict for the whole error. Its parts need fixed features, and no batches",
     Feature.LEARNED: "use RandomFeatures",

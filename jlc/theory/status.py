@@ -115,7 +115,7 @@ def _beyond_precision() -> str:
         return "the numbers are beyond float32. Call jax.config.update('jax_enable_x64', True) first"
     return (
         "the numbers are beyond float64. Bring the scales, sizes and ridge nearer to 1, "
-        "give an endless task a dim, or use simulate"
+        "give an infinite task a dim, or use simulate"
     )
 
 

@@ -71,7 +71,7 @@ def test_an_optimum_on_a_kink_has_no_derivative():
     assert_allclose(found, [[2, 40], [np.nan, 0.1]], rtol=1e-7)
 
 
-@pytest.mark.parametrize(("x64", "remedy"), [(False, "jax_enable_x64"), (True, "give an endless task a dim")])
+@pytest.mark.parametrize(("x64", "remedy"), [(False, "jax_enable_x64"), (True, "give an infinite task a dim")])
 def test_an_optimum_beyond_the_precision_is_nan(x64, remedy):
     over = {"n_samples": (10, np.array([1e4, 1e35]))}
     with jax.enable_x64(x64), pytest.warns(RuntimeWarning) as record:

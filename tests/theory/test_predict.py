@@ -66,7 +66,7 @@ def test_decomposition(expected):
     check(parts, expected, PARTS)
     assert_allclose(parts.ensemble_error(1), [float(e["excess_error"]) for e in expected], rtol=1e-11)
     assert_allclose(parts.ensemble_error(np.inf), parts.bias + parts.samples + parts.noise)
-    with pytest.raises(TypeError, match="fixed features"):
+    with pytest.raises(ValueError, match=r"decompose does not cover LearnedFeatures.*fixed features"):
         jlc.decompose(jlc.Task(5), jlc.LearnedFeatures([5]), 3)
 
 

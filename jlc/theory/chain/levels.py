@@ -98,7 +98,7 @@ class Chain:
         # could meet a branch cut. The derivative in its depth is then unknown.
         linear = np.arange(stage.size) < stage.size - links
         kept = (depth > 0) | (linear & (gap.spare > 0) & converged)
-        gap = select(kept, gap, Gap(fill=0.0, spare=1.0, least=False, pinned=False))
+        gap = select(kept, gap, Gap.infinite())
         measures = [system.data.measure, *(stack.measure for stack, _ in system.linear_stacks())]
         stacks = [_as_rows(measure) for measure in measures]
         counts = [len(rows.nodes) for rows in stacks]

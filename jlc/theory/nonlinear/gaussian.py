@@ -15,6 +15,7 @@ from jlc.numerics.tolerances import least_accuracy
 from jlc.problem.activations import ScalarFunction, elementwise
 from jlc.theory.nonlinear.switches import moved_edges
 
+# JAX remembers how it converted a NumPy array, even after the precision has changed. So traces get copies of these.
 _EDGES = np.array([-12, -7, -4, -2, 0, 2, 4, 7, 12.0])
 """Of the first panels, in standard deviations."""
 _SPLITS = 48
@@ -92,7 +93,7 @@ def response(activation: ScalarFunction, bias: Array, spread: Array, unit: Array
     points = _points(edges[:-1], edges[1:]).ravel()
     values = elementwise(activation, centre + width * points)
     z = (centre - bias + width * points) / spread
-    weights = (jnp.diff(edges)[:, None] * _WEIGHTS).ravel() * jnp.exp(-(z**2) / 2)
+    weights = (jnp.diff(edges)[:, None] * _WEIGHTS.copy()).ravel() * jnp.exp(-(z**2) / 2)
     average = partial(dot, weights / weights.sum())
 
     t = bias / spread
@@ -149,7 +150,7 @@ def _panels(function: Callable[[Array], Array], origin: Array) -> tuple[Array, A
         column = jnp.arange(table.shape[1])
         return jnp.where(column == worst, halves[:, :1], jnp.where(column == free_column, halves[:, 1:], table))
 
-    edges = jnp.sort(jnp.append(_EDGES, jnp.clip(origin, _EDGES[0], _EDGES[-1])))
+    edges = jnp.sort(jnp.append(_EDGES.copy(), jnp.clip(origin, _EDGES[0], _EDGES[-1])))
     table = jnp.pad(panels(edges), ((0, 0), (0, _SPLITS)))
     lows, _, errors = jax.lax.fori_loop(_EDGES.size, table.shape[1], split, table)
     beyond = (function(edges[np.array([0, -1])]) ** 2).sum() * math.exp(-(_EDGES[-1] ** 2) / 2)

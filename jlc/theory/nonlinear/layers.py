@@ -57,7 +57,7 @@ class NonlinearLayers:
     def last_stages(self, depths: Array) -> Array:
         """The stage of each linear layer, and that of the last repeat of each nonlinear one."""
         links = np.array(self.links)
-        return np.cumsum(links) - jnp.where(links == 0, 0, links - depths)
+        return jnp.asarray(np.cumsum(links)) - jnp.where(links == 0, 0, links - depths)
 
     def last_layer(self, depths: Floats) -> Floats:
         """The index of the last nonlinear layer that is present, or −1."""

@@ -17,7 +17,7 @@ from jlc.theory.chain.shares import State, link_shares
 from jlc.theory.chain.solver import ChainSolver, is_resolved
 from jlc.theory.chain.two_point import scatter
 from jlc.theory.converged import ConvergedFit, Shifted, Tails, diagonal_terms, ridge_and_mu, with_steep_ridge
-from jlc.theory.solver import Feature, Fit
+from jlc.theory.solver import Feature
 from jlc.theory.system import System
 from jlc.theory.target import Target
 from jlc.theory.threshold import Threshold
@@ -31,7 +31,7 @@ class NonlinearSolver(ChainSolver):
     requires: ClassVar[frozenset[str]] = frozenset({Feature.NONLINEAR})
     supports: ClassVar[frozenset[str]] = frozenset({Feature.SHIFT, Feature.LINK, Feature.POSTERIOR, Feature.PARTS})
 
-    def solve(self, system: System, status: Array) -> Fit:
+    def solve(self, system: System, status: Array) -> ConvergedFit:
         system = with_steep_ridge(system)
         chain = Chain.of(system, converged=True)
         z_capacity = system.ridge * chain.samples.fill

@@ -147,12 +147,13 @@ def propagate(network: Network) -> Units:
     most_kinds = max(block.variances.size * block.biases for block in network.blocks)
     parts = []
     for block in network.blocks:
-        allowed = POSITIVE.holds(block.gain) & POSITIVE.holds(block.variances).all() & jnp.isfinite(block.weights).all()
+        gain = jnp.asarray(block.gain)
+        allowed = POSITIVE.holds(gain) & POSITIVE.holds(block.variances).all() & jnp.isfinite(block.weights).all()
         valid &= allowed & (block.depth == jnp.round(block.depth)) & (block.depth <= block.links)
-        gain = mark(jnp.asarray(block.gain), allowed, 1.0)
+        gain = mark(gain, allowed, 1.0)
         signal = signal._replace(variance=gain * signal.variance, squared_mean=gain * signal.squared_mean)
         step = partial(_link, block, mark(block.variances, allowed, 1.0), most_kinds)
-        signal, part = jax.lax.scan(step, signal, np.arange(block.links) < block.depth)
+        signal, part = jax.lax.scan(step, signal, jnp.arange(block.links) < block.depth)
         parts.append(part)
     kinds, links, resolved = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
 
@@ -172,6 +173,7 @@ def _link(
 ) -> tuple[_Signal, tuple[Kinds, Links, Array]]:
     """One repeat of a layer. Arrays have a row for each distribution, and a column for each kind of unit."""
     eps = float(precision().eps)
+    rank = jnp.asarray(block.rank)
     biases, bias_weights = _biases(below, block.biases)
     weights = jnp.outer(block.weights, bias_weights).ravel()
     average = partial(dot, weights)
@@ -182,13 +184,13 @@ def _link(
 
     linear = average(units.linear**2)
     noise = average(units.residual)
-    variance = block.rank * (linear + noise)
+    variance = rank * (linear + noise)
     # The floors keep an even activation, a linear one and dead units within the range of logarithms.
     linear, noise = linear + eps**2 * noise, noise + eps**2 * linear
 
     # Units with no incoming weights put out the constant φ(0).
     means = jnp.column_stack([units.mean, jnp.full(len(bias), at_zero)])
-    mean_weights = jnp.append(block.rank * weights, 1 - block.rank)
+    mean_weights = jnp.append(rank * weights, 1 - rank)
     squared_mean = dot(mean_weights, means**2)
     slope_factor, uneven_slopes = _common_factor(weights, units.linear, variance)
     noise_factor, uneven_noises = _common_factor(weights, units.residual / variance[0], jnp.ones(()))
@@ -199,8 +201,8 @@ def _link(
     power = variance + squared_mean
     norm = NormResponse(
         gain=average(units.linear * units.bend) / linear,
-        transfer=block.rank * average(units.growth) / power,
-        scatter=block.rank * average(units.scatter) * (unit / power) ** 2,
+        transfer=rank * average(units.growth) / power,
+        scatter=rank * average(units.scatter) * (unit / power) ** 2,
     )
     test = min(1, len(bias) - 1)
     links = Links(

@@ -64,7 +64,7 @@ def exponential(time: Clock, fastest: Array) -> Contour:
     arm = 2 * fastest * _half_circle(node_count())
     nodes = arm - fastest / 2
     weights = jnp.exp(nodes * jnp.where(early, time.value, 0)) * arm / (2 * arm.size)
-    circle = nodes, weights, np.ones(arm.size)
+    circle = nodes, weights, jnp.ones(arm.size)
     nodes, weights, importance = select(early, circle, _talbot_rule(select(early, Clock.of(1.0), time)))
     return Contour(nodes[None], weights[None, None], jnp.ones(1), importance)
 
@@ -110,15 +110,14 @@ def _talbot() -> tuple[np.ndarray, np.ndarray]:
     return sigma, 0.2645 - 0.5017j * (cot - 0.6407 * theta * (1 + cot**2))
 
 
-def _talbot_rule(time: Clock) -> tuple[Array, Array, np.ndarray]:
+def _talbot_rule(time: Clock) -> tuple[Array, Array, Array]:
     """Nodes, weights and importance."""
-    sigma, weights = _talbot()
-    importance = np.exp(0.7 * (sigma - sigma[0]).real)
-    nodes = jnp.asarray(sigma) / time.scale
-    return nodes, weights * jnp.exp(jnp.asarray(sigma) * (time.value / time.scale)) / time.scale, importance
+    sigma, weights = map(jnp.asarray, _talbot())
+    importance = jnp.exp(0.7 * (sigma - sigma[0]).real)
+    return sigma / time.scale, weights * jnp.exp(sigma * (time.value / time.scale)) / time.scale, importance
 
 
-def _lobe(steps: Clock) -> tuple[Array, Array, np.ndarray]:
+def _lobe(steps: Clock) -> tuple[Array, Array, Array]:
     """Talbot's contour in log(1 + u)."""
     nodes, weights, importance = _talbot_rule(select(_are_few(steps), Clock.of(node_count()), steps))
     moved = jnp.expm1(nodes)

@@ -104,7 +104,7 @@ def _ascend(chain: Chain, log_n: Array) -> tuple[Array, Array]:
     if chain.units is None:
         return bottom
     links = chain.units.links
-    stages = np.array(chain.stage[chain.links])
+    stages = jnp.array(chain.stage[chain.links])
     numbers = (
         stages,
         *chain.units.kinds,
