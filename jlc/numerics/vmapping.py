@@ -53,3 +53,13 @@ def iterate(
         lambda carried: (step(carried[0]), carried[1] + 1),
         (first, 0),
     )[0]
+
+
+def over_rows(function: Callable[..., State], *arguments: object) -> State:
+    """`jax.vmap(function)(*arguments)`, traced sooner where other `vmap`s enclose it.
+
+    Without the `jit`, every operation of `jax.numpy` would be batched on its own, for each of them.
+    """
+    if len(jax.tree.leaves(arguments)[0]) > 1:
+        return jax.vmap(jax.jit(function))(*arguments)
+    return jax.tree.map(lambda leaf: leaf[None], jax.jit(function)(*jax.tree.map(lambda leaf: leaf[0], arguments)))

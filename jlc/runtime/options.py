@@ -18,6 +18,12 @@ _ALWAYS_ON_CPU: dict[str, int | str] = {
     # past 16,384 rows (jax-ml/jax 39103).
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
+_SOONER: dict[str, int | str] = {
+    "xla_cpu_parallel_codegen_split_count": 4,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_emitter_verification_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+}
 
 
 def compiler_options(level: int) -> dict[str, int | str]:
@@ -25,7 +31,7 @@ def compiler_options(level: int) -> dict[str, int | str]:
     if level == FULL_LEVEL:
         return _cpu_options()
     # One level stands for all in the probe, which takes 10 ms.
-    options = _cpu_options(xla_cpu_parallel_codegen_split_count=4, xla_cpu_use_fusion_emitters=False, **{_LEVEL: 1})
+    options = _cpu_options(**_SOONER, **{_LEVEL: 1})
     has_levels = options.pop(_LEVEL, None) is not None
     # A level that the user has given XLA stands.
     if has_levels and _LEVEL not in os.environ.get("XLA_FLAGS", ""):

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from jax import Array
 
+from jlc.numerics.fusion import computed_once
 from jlc.numerics.measures import Usage
 from jlc.theory.chain.arithmetic import reciprocal
 from jlc.theory.chain.two_point import Scatter
@@ -60,11 +61,11 @@ class Terms(NamedTuple):
 
     def residual(self, noise: Array) -> Array:
         """E + η²"""
-        return (self.bias + self.features[0] + noise) * reciprocal(self.margin)
+        return (self.bias + self.features[0] + noise) / self.margin
 
     def variance(self, noise: Array) -> Array:
         """The excess error less its bias."""
-        return self.features[-1] + (self.of_input[-1] + self.of_layers[-1]) * self.residual(noise)
+        return computed_once(self.features[-1] + (self.of_input[-1] + self.of_layers[-1]) * self.residual(noise))
 
     def train_error(self, noise: Array) -> Array:
         return self.slack * self.residual(noise)

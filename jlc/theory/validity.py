@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import Floats, is_concrete
+from jlc.numerics.fusion import computed_once
 from jlc.numerics.marks import mark
 from jlc.numerics.records import apply_rules
 from jlc.theory.status import GREATEST_RATIO, Status
@@ -70,4 +71,5 @@ def within_range(status: Array, equivalence_ratio: Floats | None) -> Array:
 
 def conclude(status: Array, converged: Array) -> Array:
     """The status after a solve."""
-    return jnp.where((status == Status.OK) & ~converged, Status.NOT_CONVERGED, status).astype(jnp.int32)
+    failed = (status == Status.OK) & ~converged
+    return computed_once(jnp.where(failed, Status.NOT_CONVERGED, status).astype(jnp.int32))

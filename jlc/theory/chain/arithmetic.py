@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import precision
+from jlc.numerics.arrays import dot, precision
 
 
 def scaled(real: Array, z: Array) -> Array:
@@ -39,6 +39,13 @@ def weighted_sums(weights: Array, *terms: Array) -> list[Array]:
         return _sums([weights * term for term in terms])
     parts = _sums([weights * part for term in terms for part in (term.real, term.imag)])
     return [jax.lax.complex(*parts[index : index + 2]) for index in range(0, len(parts), 2)]
+
+
+def weighted_products(weights: Array, *pairs: tuple[Array, Array]) -> list[Array]:
+    """Σ weights·left·right for each pair. Complex ones belong to two ridges, and under `vmap` are matrix products."""
+    if jnp.iscomplexobj(pairs[0][0]):
+        return [dot(scaled(weights, left), right) for left, right in pairs]
+    return weighted_sums(weights, *(left * right for left, right in pairs))
 
 
 @jax.custom_jvp

@@ -4,22 +4,22 @@ We write [XY′] for the mean over a level's units of X at the first ridge times
 pairs, each is a matrix product.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import divide, dot
+from jlc.numerics.arrays import divide
 from jlc.numerics.measures import Usage
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.tolerances import below_rounding
 from jlc.problem.shifts import ShiftWeights
 from jlc.theory.capacities import Gap
-from jlc.theory.chain.arithmetic import reciprocal, scaled, size
+from jlc.theory.chain.arithmetic import reciprocal, scaled, size, weighted_products
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.shares import State, eigenvalue_shares, has_ridge, link_shares, taylor_terms
 from jlc.theory.chain.two_point import Input, Link, Mixture, Run
@@ -51,7 +51,7 @@ Share = Callable[[Eigenvalues, Array], Array]
 def overlap(stack: Nodes, first: Eigenvalues, left: Share, second: Eigenvalues, right: Share, *, power: bool) -> Array:
     """[left·right′] for each level of a stack. With `power` it is weighted by the teacher's."""
     weights = stack.power if power else stack.weights
-    total = dot(scaled(weights, left(first, stack.nodes)), right(second, stack.nodes))
+    (total,) = weighted_products(weights, (left(first, stack.nodes), right(second, stack.nodes)))
     if stack.origin is None:
         return total
     known = has_ridge(first.one_minus_df) & has_ridge(second.one_minus_df)
@@ -118,18 +118,20 @@ def with_test(data: Input, first: TestInput, second: TestInput) -> Input:
 def link_overlaps(chain: Chain, first: State, second: State, second_usage: Usage, *, shifted: bool) -> Link:
     """Every link."""
     assert chain.units is not None
-    P, Q, H = (scaled(chain.units.kinds.weights, share) for share in link_shares(chain, first))
+    P, Q, H = link_shares(chain, first)
     second_P, second_Q, second_H = link_shares(chain, second)
+    pairs = [*itertools.product([P, Q], [second_P, second_Q, second_H]), (H, second_P), (H, second_Q)]
+    PP, PQ, PH, QP, QQ, QH, HP, HQ = weighted_products(chain.units.kinds.weights, *pairs)
     df, one_minus_df = (share[chain.links] for share in second_usage)
     gain = noise = jnp.ones((len(df), 1))
     if shifted:
         gain = jnp.column_stack([gain, chain.units.links.test_gain**2])
         noise = jnp.column_stack([noise, chain.units.links.test_noise])
     return Link(
-        passed=Mixture(df * dot(P, second_P), df * dot(P, second_Q), one_minus_df * dot(P, second_H)),
-        added=Mixture(df * dot(Q, second_P), df * dot(Q, second_Q), one_minus_df * dot(Q, second_H)),
-        keeps_size=dot(H, second_P),
-        keeps_samples=dot(H, second_Q),
+        passed=Mixture(df * PP, df * PQ, one_minus_df * PH),
+        added=Mixture(df * QP, df * QQ, one_minus_df * QH),
+        keeps_size=HP,
+        keeps_samples=HQ,
         gain=gain,
         noise=noise,
         flat=chain.stages.flat[1:],
@@ -201,14 +203,14 @@ def diagonal_runs(chain: Chain, state: State, y: Array, links: Link | None) -> t
     if links is not None:
         P, _, H = link_shares(chain, state)
         assert chain.units is not None
-        weighted = chain.units.kinds.weights * P
-        shapes = shapes.at[chain.links].set(dot(weighted, P) / dot(weighted, H))
+        PP, PH = weighted_products(chain.units.kinds.weights, (P, P), (P, H))
+        shapes = jnp.append(shapes[: chain.links.start], PP / PH)
         in_run = jnp.append(in_run[: chain.links.start], links.flat)
     at_top = chain.at_levels(chain.stages.top)
     closes = (in_run & at_top & chain.gap.least).any() & ~chain.samples.least
     odds = scaled_odds(chain.gap, chain.at_levels(y), closes & at_top)
     loads = chain.by_stage(jnp.where(in_run, chain.depth * shapes * odds, 0))
-    loads = jax.ops.segment_sum(loads, chain.stages.lowest, len(y))
+    loads = jnp.where(chain.stages.lowest == np.arange(len(y))[:, None], loads, 0).sum(1)
     below = Gap(*(field[_noisy_levels(chain)] for field in chain.gap))
     closes &= chain.stages.top
     return diagonal_run(loads, below, y, closes), closes

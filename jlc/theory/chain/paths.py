@@ -14,6 +14,7 @@ from jax import Array
 
 from jlc.numerics.arrays import divide
 from jlc.numerics.tolerances import last_step
+from jlc.numerics.vmapping import over_rows
 from jlc.theory.chain.arithmetic import log, size
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.roots import first_guess, newton, with_derivatives
@@ -34,7 +35,7 @@ class _Walker(NamedTuple):
 
 
 def states_along(chain: Chain, z: Array, importance: Array, arc_points: int) -> tuple[State, Array]:
-    """The chain at each entry of `z`, and whether every root was found.
+    """The chain at each entry of `z`, along one axis, and whether every root was found.
 
     A row of `z` is a path within one half plane, and `importance` says how much each entry counts in the sums
     that follow. With `arc_points` a path may start near the negative axis, where the spectrum lies.
@@ -42,14 +43,14 @@ def states_along(chain: Chain, z: Array, importance: Array, arc_points: int) -> 
     frozen, fixed_z, importance = jax.lax.stop_gradient((chain, z, importance))
     # A root's error is the square of its last step.
     tolerances = jnp.minimum(last_step() * jax.lax.rsqrt(importance), _LOOSEST)
-    roots, found = jax.vmap(partial(_walk, frozen, arc_points=arc_points))(fixed_z, tolerances)
+    roots, found = over_rows(partial(_walk, frozen, arc_points=arc_points), fixed_z, tolerances)
 
-    def state(root: Array, z: Array) -> State:
-        return State.of(chain, with_derivatives(chain, root, z * chain.stages.capacity[-1]))
+    def state(root: Array, z: Array, tolerance: Array) -> tuple[State, Array]:
+        state = State.of(chain, with_derivatives(chain, root, z * chain.stages.capacity[-1]))
+        return state, _is_in_cone(frozen, *jax.lax.stop_gradient((state, z)), 4 * tolerance)
 
-    states = jax.vmap(jax.vmap(state))(roots, z)
-    in_cone = jax.vmap(jax.vmap(_is_in_cone, (None, 0, 0, 0)), (None, 0, 0, 0))
-    return states, found.all() & in_cone(frozen, jax.lax.stop_gradient(states), fixed_z, 4 * tolerances).all()
+    states, in_cone = over_rows(state, roots.reshape(z.size, -1), z.ravel(), tolerances.ravel())
+    return states, found.all() & in_cone.all()
 
 
 def _walk(chain: Chain, path: Array, tolerances: Array, arc_points: int) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import precision
+from jlc.numerics.fusion import computed_once
 from jlc.numerics.measures import Usage
 from jlc.theory.chain.arithmetic import log, reciprocal, scaled
 from jlc.theory.chain.levels import Chain
@@ -34,12 +35,12 @@ class State(NamedTuple):
         """The unknowns are log y for each stage, or y itself where that is 0, and then log h for each level."""
         log_y, log_h = jnp.split(unknowns, [chain.stages.flat.size])
         is_zero = chain.closed & chain.stages.top
-        y = jnp.where(is_zero, log_y, jnp.exp(log_y))
+        y = computed_once(jnp.where(is_zero, log_y, jnp.exp(log_y)))
         usage = chain.usage(y)
         one_minus_df = usage.one_minus_df if jnp.iscomplexobj(y) else jnp.where(vanishes(chain), 1, usage.one_minus_df)
         log_gain = log_h + log(chain.rank * one_minus_df)
         log_q, gain_share, noise_share = _hand_on(chain, chain.by_stage(chain.depth * log_gain))
-        return State(y, usage, jnp.exp(log_h), log_gain, log_q, gain_share, noise_share)
+        return State(y, usage, computed_once(jnp.exp(log_h)), log_gain, log_q, gain_share, noise_share)
 
 
 def vanishes(chain: Chain) -> Array:
@@ -89,7 +90,7 @@ def link_shares(chain: Chain, state: State) -> LinkShares:
 @jax.custom_jvp
 def eigenvalue_shares(s: Array, df: Array, kappa_df: Array) -> tuple[Array, Array]:
     """P + Q and H/h, for an eigenvalue of the input or of a linear layer."""
-    inverse = reciprocal(scaled(s, df) + kappa_df)
+    inverse = reciprocal(scaled(s, computed_once(df)) + computed_once(kappa_df))
     return scaled(s, inverse), inverse
 
 

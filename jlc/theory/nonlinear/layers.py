@@ -44,7 +44,6 @@ class NonlinearLayers:
     links: tuple[int, ...] = static()
     """How many each layer takes up: 0 for a linear one."""
     saturates: bool = static()
-    """Whether the gain of some unit may depend on the norm of its input. ReLU's does not."""
 
     def layers(self) -> np.ndarray:
         """The layer of each link."""
@@ -115,8 +114,7 @@ def nonlinear_layers(task: Task, model: Model, n_samples: Floats, shift: ShiftWe
         side_by_side([own if decay is None else 1.0 for own, decay in zip(concentrations, decays, strict=True)]),
         side_by_side([0.0 if decay is None else decay for decay in decays]) if has_decay else None,
     )
-    saturates = any(block.activation is not None for block in network.blocks)
-    return NonlinearLayers(_units(network), spreads, test_concentration, links, saturates)
+    return NonlinearLayers(_units(network), spreads, test_concentration, links, network.saturates())
 
 
 def _links(layer: Layer) -> int:
@@ -177,7 +175,9 @@ def _variances(spectrum: Spectrum) -> tuple[Floats, Floats, Floats | float]:
 
 
 def _units(network: Network) -> Units:
-    units = on_host(over_points(propagate, network, Batching(least=1, cpu_batch=16)))
+    # ReLU's closed forms take no time, however little the compiler works on them.
+    batching = Batching(least=1, cpu_batch=16, first_level=1 if network.saturates() else 0)
+    units = on_host(over_points(propagate, network, batching))
     status = units.outputs.status
     if is_concrete(status) and (status == Status.NOT_CONVERGED).any():
         raise ValueError(

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import dot
 from jlc.numerics.tolerances import last_step
 from jlc.theory.chain import overlaps
+from jlc.theory.chain.arithmetic import weighted_products
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.roots import first_guess, newton, vanishing_order, with_derivatives
 from jlc.theory.chain.shares import State, link_shares
@@ -54,14 +54,13 @@ class ChainFit(ConvergedFit):
         assert chain.units is not None
         assert self.system.nonlinear is not None
         P, Q, H = link_shares(chain, state)
-        XH = jnp.append(overlaps.eigenvalue_overlaps(chain, state), dot(chain.units.kinds.weights * (P + Q), H))
+        (of_links,) = weighted_products(chain.units.kinds.weights, (P + Q, H))
+        XH = jnp.append(overlaps.eigenvalue_overlaps(chain, state), of_links)
         h = state.h.at[chain.links].multiply(chain.units.links.mean_a / state.gain_share)
         is_last = self.system.nonlinear.repeats() + 1 == self.system.depths[self.system.nonlinear.layers()]
         counts = ((chain.depth > 0) | (chain.gap.fill > 0)).at[chain.links].set(is_last)
-        owners = np.array(chain.owner)
-        kappa, mu = (
-            jax.ops.segment_sum(row, owners, owners.max() + 1) for row in ridge_and_mu(state.usage, h, XH, counts)
-        )
+        is_owner = np.array(chain.owner) == np.arange(max(chain.owner) + 1)[:, None]
+        kappa, mu = (jnp.where(is_owner, row, 0).sum(1) for row in ridge_and_mu(state.usage, h, XH, counts))
         return kappa, mu
 
 

@@ -20,10 +20,12 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Floats, divide, dot, precision, select
+from jlc.numerics.fusion import computed_once
 from jlc.numerics.marks import mark
 from jlc.numerics.records import broadcast, pytree, static
 from jlc.problem.activations import ScalarFunction, elementwise
 from jlc.problem.checks import POSITIVE
+from jlc.theory.chain.arithmetic import weighted_sums
 from jlc.theory.nonlinear.gaussian import Response, is_affine, relu_response, response
 from jlc.theory.status import Status
 
@@ -60,6 +62,10 @@ class Network:
     test_ratio: Floats | None = broadcast()
     """The variance of test inputs over that of training's, if they differ."""
 
+    def saturates(self) -> bool:
+        """Whether the gain of some unit may depend on the norm of its input. ReLU's does not."""
+        return any(block.activation is not None for block in self.blocks)
+
 
 class Kinds(NamedTuple):
     """Indexed by link, and then by kind of unit. `a` and `b` are divided by their means."""
@@ -91,8 +97,9 @@ class Links(NamedTuple):
     """χ: the factor on E[φ′] for test inputs."""
     test_noise: Array
     """The factor on b."""
-    norm: NormResponse
-    test_norm: NormResponse
+    norm: NormResponse | None
+    test_norm: NormResponse | None
+    """`None` unless the network saturates."""
 
 
 class Outputs(NamedTuple):
@@ -152,7 +159,7 @@ def propagate(network: Network) -> Units:
         valid &= allowed & (block.depth == jnp.round(block.depth)) & (block.depth <= block.links)
         gain = mark(gain, allowed, 1.0)
         signal = signal._replace(variance=gain * signal.variance, squared_mean=gain * signal.squared_mean)
-        step = partial(_link, block, mark(block.variances, allowed, 1.0), most_kinds)
+        step = partial(_link, block, mark(block.variances, allowed, 1.0), most_kinds, network.saturates())
         signal, part = jax.lax.scan(step, signal, jnp.arange(block.links) < block.depth)
         parts.append(part)
     kinds, links, resolved = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
@@ -169,24 +176,26 @@ def propagate(network: Network) -> Units:
 
 
 def _link(
-    block: Block, variances: Array, most_kinds: int, below: _Signal, present: Array
+    block: Block, variances: Array, most_kinds: int, saturates: bool, below: _Signal, present: Array
 ) -> tuple[_Signal, tuple[Kinds, Links, Array]]:
     """One repeat of a layer. Arrays have a row for each distribution, and a column for each kind of unit."""
     eps = float(precision().eps)
     rank = jnp.asarray(block.rank)
     biases, bias_weights = _biases(below, block.biases)
     weights = jnp.outer(block.weights, bias_weights).ravel()
-    average = partial(dot, weights)
     bias = jnp.outer(below.mean_factor, jnp.outer(jnp.sqrt(variances), biases))
     spread = jnp.sqrt(jnp.outer(below.variance, variances)).repeat(block.biases, axis=1)
-    unit = jax.lax.stop_gradient(average(spread[0] ** 2))
+    unit = jax.lax.stop_gradient(below.variance[0] * dot(block.weights, variances))
     units, at_zero, affine = _responses(block.activation, bias, spread, unit)
 
-    linear = average(units.linear**2)
-    noise = average(units.residual)
-    variance = rank * (linear + noise)
+    units = computed_once(units)
+    mean_linear, mean_noise, unresolved = weighted_sums(
+        weights, units.linear**2, units.residual, jnp.where(units.resolved, 0, jnp.sign(weights))
+    )
+    variance = rank * (mean_linear + mean_noise)
     # The floors keep an even activation, a linear one and dead units within the range of logarithms.
-    linear, noise = linear + eps**2 * noise, noise + eps**2 * linear
+    linear = mean_linear + eps**2 * mean_noise
+    noise = mean_noise + eps**2 * mean_linear
 
     # Units with no incoming weights put out the constant φ(0).
     means = jnp.column_stack([units.mean, jnp.full(len(bias), at_zero)])
@@ -199,10 +208,9 @@ def _link(
     above = _Signal(variance, mean_factor.at[0].set(1), squared_mean[0], jnp.maximum(below.uneven, uneven))
 
     power = variance + squared_mean
+    bend, growth, scatter = weighted_sums(weights, units.linear * units.bend, units.growth, units.scatter)
     norm = NormResponse(
-        gain=average(units.linear * units.bend) / linear,
-        transfer=rank * average(units.growth) / power,
-        scatter=rank * average(units.scatter) * (unit / power) ** 2,
+        gain=bend / linear, transfer=rank * growth / power, scatter=rank * scatter * (unit / power) ** 2
     )
     test = min(1, len(bias) - 1)
     links = Links(
@@ -211,31 +219,31 @@ def _link(
         rounding=jnp.where(affine, 0, eps * jnp.sqrt(jax.lax.stop_gradient(1 + (linear + squared_mean) / noise)[0])),
         test_gain=(slope_factor * jnp.sqrt(below.variance[0] / below.variance))[test] if test else jnp.ones(()),
         test_noise=noise_factor[test] if test else jnp.ones(()),
-        norm=NormResponse(*(row[0] for row in norm)),
-        test_norm=NormResponse(*(row[test] for row in norm)),
+        norm=NormResponse(*(row[0] for row in norm)) if saturates else None,
+        test_norm=NormResponse(*(row[test] for row in norm)) if saturates else None,
     )
 
     # A constant activation varies by rounding alone.
     varies = (variance > (64 * eps) ** 2 * squared_mean) & POSITIVE.holds(variance)
-    resolved = (jnp.where(units.resolved, 0, jnp.abs(weights)).sum(1) < eps**0.5) & varies
+    resolved = (unresolved < eps**0.5) & varies
     usable = present & resolved[: test + 1].all()
 
-    def relative(values: Array) -> Array:
-        values = jnp.where(usable, values + eps**2, 1)
-        return jnp.pad(values / average(values), (0, most_kinds - values.size), constant_values=1)
+    def relative(values: Array, mean: Array, floored: Array) -> Array:
+        values = jnp.where(usable, (values / floored + eps**2) / (mean / floored + eps**2), 1)
+        return jnp.pad(values, (0, most_kinds - values.size), constant_values=1)
 
     kinds = Kinds(
-        a=relative(units.linear[0] ** 2 / linear[0]),
-        b=relative(units.residual[0] / noise[0]),
+        a=relative(units.linear[0] ** 2, mean_linear[0], linear[0]),
+        b=relative(units.residual[0], mean_noise[0], noise[0]),
         weights=jnp.pad(weights, (0, most_kinds - weights.size)),
     )
-    return select(usable, above, below), (kinds, select(usable, links, _identity()), usable | ~present)
+    return select(usable, above, below), (kinds, select(usable, links, _identity(saturates)), usable | ~present)
 
 
-def _identity() -> Links:
+def _identity(saturates: bool) -> Links:
     zero = jnp.zeros(())
     one = jnp.ones(())
-    norm = NormResponse(gain=zero, transfer=one, scatter=zero)
+    norm = NormResponse(gain=zero, transfer=one, scatter=zero) if saturates else None
     return Links(mean_a=one, mean_b=zero, rounding=zero, test_gain=one, test_noise=one, norm=norm, test_norm=norm)
 
 

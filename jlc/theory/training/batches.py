@@ -25,6 +25,7 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Floats, divide, dot, is_concrete
+from jlc.numerics.vmapping import over_rows
 from jlc.problem.models import Model
 from jlc.problem.training import SGD
 from jlc.theory.chain import overlaps
@@ -87,7 +88,7 @@ class BatchSolver(DescentSolver):
         states, found = _states_on(system, chain, paths)
 
         def transforms(name: str) -> _Transforms:
-            return jax.vmap(jax.vmap(partial(_transforms, system, chain, target)))(paths[name].z, states[name])
+            return over_rows(partial(_transforms, system, chain, target), paths[name].z.ravel(), states[name])
 
         train, added = noise.errors(transforms("noise"), target.mean)
         excess = added + Sum.exact(target.test_unlearnable)
@@ -125,7 +126,7 @@ def _states_on(system: System, chain: Chain, paths: dict[str, _Path]) -> tuple[d
     parts = {}
     start = 0
     for name, path in paths.items():
-        rows = slice(start, start + len(path.z))
+        rows = slice(start, start + path.z.size)
         parts[name] = jax.tree.map(operator.itemgetter(rows), states)
         start = rows.stop
     return parts, found & resolved

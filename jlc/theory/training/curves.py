@@ -13,6 +13,7 @@ import numpy as np
 
 from jlc.numerics.arrays import Floats, precision
 from jlc.numerics.records import broadcast, pytree
+from jlc.numerics.vmapping import over_rows
 from jlc.runtime.batching import Batching, over_points, points_shape, take_points
 from jlc.theory.system import System
 from jlc.theory.training.contours import node_count
@@ -82,4 +83,4 @@ def _over_group(groups: _Groups, of_point: Callable[[System], Result]) -> Result
     def at(clock: Floats) -> Result:
         return of_point(replace(groups.system, training=training._with(**{training.clock: clock})))
 
-    return jax.vmap(at)(groups.clocks)
+    return over_rows(at, groups.clocks)

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import dot, matmul
+from jlc.numerics.fusion import computed_once
 from jlc.numerics.marks import mark
 from jlc.theory.chain import overlaps
 from jlc.theory.chain.arithmetic import size
@@ -50,7 +51,6 @@ class Readout(NamedTuple):
     @staticmethod
     def of(system: System, chain: Chain, target: Target, contour: Contour, z: Array, states: State) -> "Readout":
         """From the states at the contour's ridges `z`."""
-        states = jax.tree.map(lambda leaf: leaf.reshape(z.size, *leaf.shape[z.ndim :]), states)
         weights = (contour.weights / contour.nodes).reshape(-1, z.size)
         terms = _all_pairs(system, chain, target, states)
         return Readout(system, chain, target, z.ravel(), states, weights, contour.shares, terms)
@@ -134,10 +134,11 @@ def _all_pairs(system: System, chain: Chain, target: Target, states: State) -> T
             links = overlaps.link_overlaps(chain, first, second, second.usage, shifted=system.shift is not None)
         runs = overlaps.runs(chain, first, second, gains, second_gains)
         samples = (chain.samples.usage(state.y[-1]) for state in (first, second))
-        return Terms.of(scatter(data, *overlaps.split_runs(runs, links)), bias + target.unlearnable, *samples)
+        found = scatter(*computed_once((data, *overlaps.split_runs(runs, links))))
+        return Terms.of(computed_once(found), bias + target.unlearnable, *samples)
 
     with_conjugates = jax.tree.map(lambda leaf: jnp.concatenate([leaf, leaf.conj()]), ridges)
-    return jax.vmap(jax.vmap(pair, (None, 0), -1), (0, None), -2)(ridges, with_conjugates)
+    return jax.vmap(jax.vmap(jax.jit(pair), (None, 0), -1), (0, None), -2)(ridges, with_conjugates)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Self
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import Floats, is_concrete
+from jlc.numerics.vmapping import over_rows
 from jlc.problem.checks import WIDTH, numbers
 from jlc.problem.models import Model
 from jlc.runtime.batching import Batching
@@ -62,7 +64,7 @@ def fits_at(system: System, chain: Chain, z: Array, importance: Array, arc_point
     """`states_along`, and then whether all the fits stay clear of what the levels only approximate."""
     states, found = states_along(chain, z, importance, arc_points)
     frozen_system, frozen_chain, frozen_states = jax.lax.stop_gradient((system, chain, states))
-    resolved = jax.vmap(jax.vmap(lambda state: is_resolved(frozen_system, frozen_chain, state)))(frozen_states)
+    resolved = over_rows(partial(is_resolved, frozen_system, frozen_chain), frozen_states)
     return states, found, resolved.all()
 
 
