@@ -1,6 +1,7 @@
 """Turn users' numbers into floats, and refuse concrete ones that make no sense."""
 
 from collections.abc import Mapping
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,9 @@ FINITE = Rule("finite", lambda x: abs(x) < np.inf)
 
 def numbers(name: str, value: object, rule: Rule | None) -> Floats:
     """`value` as floats: a NumPy copy that is checked against any `rule` if it is concrete, else a JAX array."""
+    if type(value) in (float, int) and rule is not None and rule.holds(cast(Floats, value)):
+        # NumPy would take twenty times as long over one number.
+        return np.array(value, np.float64)
     if not is_concrete(value):
         return jnp.asarray(value, dtype=float)
     array = _real_array(name, value)

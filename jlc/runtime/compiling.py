@@ -92,7 +92,7 @@ def _circumstances(arrays: object) -> Hashable:
     """What decides a program besides its recipe: JAX's settings, and each argument's type and place."""
     leaves = jax.tree.leaves(arrays)
     places = tuple((leaf.sharding, leaf.committed) for leaf in leaves if isinstance(leaf, Array))
-    types = tuple((kind.dtype, kind.weak_type) for kind in map(jax.typeof, leaves))
+    types = tuple((getattr(leaf, "dtype", type(leaf)), getattr(leaf, "weak_type", False)) for leaf in leaves)
     return settings(), types, places
 
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import dot, precision
+from jlc.numerics.arrays import matmul, precision
 
 
 def scaled(real: Array, z: Array) -> Array:
@@ -43,9 +43,21 @@ def weighted_sums(weights: Array, *terms: Array) -> list[Array]:
 
 def weighted_products(weights: Array, *pairs: tuple[Array, Array]) -> list[Array]:
     """Σ weights·left·right for each pair. Complex ones belong to two ridges, and under `vmap` are matrix products."""
-    if jnp.iscomplexobj(pairs[0][0]):
-        return [dot(scaled(weights, left), right) for left, right in pairs]
+    if jnp.iscomplexobj(pairs[0][1]) and weights.shape[-1] > 1:
+        return [_complex_dot(scaled(weights, left), right) for left, right in pairs]
     return weighted_sums(weights, *(left * right for left, right in pairs))
+
+
+def _complex_dot(left: Array, right: Array) -> Array:
+    """As one real product, which XLA runs several times as fast as a complex one."""
+    left, right = (jnp.stack([z.real, z.imag], -2) for z in jnp.broadcast_arrays(left, right))
+    parts = jnp.einsum("...ik,...jk->ij...", left, right, precision=jax.lax.Precision.HIGHEST)
+    return jax.lax.complex(parts[0, 0] - parts[1, 1], parts[0, 1] + parts[1, 0])
+
+
+def real_product(left: Array, right: Array) -> Array:
+    """Re(left @ right), for a matrix on the left."""
+    return matmul(jnp.hstack([left.real, -left.imag]), jnp.concatenate([right.real, right.imag]))
 
 
 @jax.custom_jvp

@@ -31,6 +31,7 @@ from jlc.numerics.nodes import Nodes
 from jlc.numerics.pareto import Pareto
 from jlc.numerics.records import pytree, static
 from jlc.theory.capacities import Gap, capacity, gaps
+from jlc.theory.chain.arithmetic import scaled
 from jlc.theory.nonlinear.units import Units
 from jlc.theory.system import System
 
@@ -122,6 +123,16 @@ class Chain:
     def links(self) -> slice:
         """Where the links are among the levels."""
         return slice(len(self.stage) - max(self.stage), None)
+
+    @property
+    def linear(self) -> slice:
+        """Where the linear layers are."""
+        return slice(1, self.links.start)
+
+    def by_run(self, per_layer: Array) -> Array:
+        """Σ depth·per_layer over each stage's linear layers."""
+        member = np.arange(max(self.stage) + 1)[:, None] == self.stage[self.linear]
+        return scaled(jnp.where(member, self.depth[self.linear], 0), per_layer).sum(1)
 
     def limits(self) -> tuple[Array, Array]:
         """Whether the input, and whether a layer, has the top's least capacity."""

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import divide
+from jlc.numerics.arrays import divide, precision
+from jlc.numerics.fusion import computed_once
 from jlc.numerics.measures import Usage
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.tolerances import below_rounding
@@ -139,18 +140,21 @@ def link_overlaps(chain: Chain, first: State, second: State, second_usage: Usage
 
 
 def _linear_loads(chain: Chain, first: State, second: State) -> Array:
-    """[PP′]/[PH′] for each linear layer, and 0 for every other level."""
-    loads = [jnp.zeros(1)]
+    """[PP′]/[PH′] for each linear layer."""
+    loads = [jnp.zeros(0)]
     start = 1
     for stack in chain.stacks[1:]:
         levels = slice(start, start + len(stack.nodes))
         one, other = (Eigenvalues.of(state, levels) for state in (first, second))
-        PP, PH = (
-            overlap(stack, one, Eigenvalues.X, other, right, power=False) for right in (Eigenvalues.X, Eigenvalues.H)
-        )
-        loads.append(PP * reciprocal(PH))
+        if stack.nodes.shape[-1] == 1 and stack.origin is None:
+            # For equal units P cancels.
+            loads.append(scaled(stack.nodes, reciprocal(other.h))[:, 0])
+        else:
+            PP = overlap(stack, one, Eigenvalues.X, other, Eigenvalues.X, power=False)
+            PH = overlap(stack, one, Eigenvalues.X, other, Eigenvalues.H, power=False)
+            loads.append(PP * reciprocal(PH))
         start = levels.stop
-    return jnp.concatenate([*loads, jnp.zeros(max(chain.stage))])
+    return jnp.concatenate(loads)
 
 
 def eigenvalue_overlaps(chain: Chain, state: State) -> Array:
@@ -198,7 +202,7 @@ def diagonal_runs(chain: Chain, state: State, y: Array, links: Link | None) -> t
 
     A flat link is one more linear layer, in the run of the stage whose y it shares.
     """
-    shapes = _linear_loads(chain, state, state)
+    shapes = jnp.pad(_linear_loads(chain, state, state), (1, max(chain.stage)))
     in_run = np.arange(len(chain.stage)) > 0
     if links is not None:
         P, _, H = link_shares(chain, state)
@@ -226,10 +230,9 @@ class Gains(NamedTuple):
 
     @staticmethod
     def of(chain: Chain, state: State, reference: Array) -> "Gains":
-        level = np.arange(len(chain.stage))
-        logs = jnp.where((level > 0) & (level < chain.links.start), state.log_gain - reference, 0)
-        of_run = chain.by_stage(chain.depth * logs)
-        return Gains(logs, jnp.exp(logs), of_run, jnp.exp(of_run))
+        logs = (state.log_gain - reference)[chain.linear]
+        of_run = chain.by_run(logs)
+        return computed_once(Gains(logs, jnp.exp(logs), of_run, jnp.exp(of_run)))
 
 
 def runs(chain: Chain, first: State, second: State, gains: Gains, second_gains: Gains) -> Run:
@@ -244,13 +247,12 @@ def runs(chain: Chain, first: State, second: State, gains: Gains, second_gains: 
     one = jnp.ones(one_minus_df.shape)
     if len(chain.stacks) == 1:
         return Run(0 * one, one, one_minus_df, one_minus_df, one)
-    loads = _linear_loads(chain, first, second) * (second.usage.df * reciprocal(second.usage.one_minus_df))
-    of_level = gains.of_level * reciprocal(second_gains.of_level)
-    of_run = gains.of_run * reciprocal(second_gains.of_run)
+    odds = (second.usage.df * reciprocal(second.usage.one_minus_df))[chain.linear]
+    loads = _linear_loads(chain, first, second) * computed_once(odds)
+    of_level = gains.of_level * computed_once(reciprocal(second_gains.of_level))
+    of_run = gains.of_run * computed_once(reciprocal(second_gains.of_run))
     loads *= reciprocal(_relative_growth(gains.log_of_level - second_gains.log_of_level, of_level))
-    load = chain.by_stage(scaled(chain.depth, loads)) * _relative_growth(
-        gains.log_of_run - second_gains.log_of_run, of_run
-    )
+    load = chain.by_run(loads) * _relative_growth(gains.log_of_run - second_gains.log_of_run, of_run)
     return Run(load, one, one_minus_df, one_minus_df, of_run)
 
 
@@ -259,7 +261,7 @@ def _relative_growth(x: Array, exp_x: Array) -> Array:
     small = size(x) < 0.1
     near_zero = jnp.where(small, x, 0)
     series = 0.0
-    for order in range(9, 0, -1):
+    for order in range(9 if precision().bits == 64 else 5, 0, -1):
         series = series * near_zero + 1 / math.factorial(order)
     return jnp.where(small, series, (exp_x - 1) * reciprocal(jnp.where(small, 1, x)))
 

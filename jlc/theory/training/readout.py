@@ -19,7 +19,7 @@ from jlc.numerics.arrays import dot, matmul
 from jlc.numerics.fusion import computed_once
 from jlc.numerics.marks import mark
 from jlc.theory.chain import overlaps
-from jlc.theory.chain.arithmetic import size
+from jlc.theory.chain.arithmetic import real_product, size
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.overlaps import Eigenvalues, Gains
 from jlc.theory.chain.shares import State, taylor_terms
@@ -57,7 +57,7 @@ class Readout(NamedTuple):
 
     def combine(self, per_ridge: Array) -> Array:
         """Σ W·per_ridge, for each rule."""
-        return 2 * matmul(self.weights, per_ridge).real
+        return 2 * real_product(self.weights, per_ridge)
 
     def average(self, per_pair: Array) -> Sum:
         """ΣΣ W·W′·per_pair"""
