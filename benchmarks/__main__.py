@@ -27,6 +27,8 @@ def main() -> None:
     parser.add_argument("--precision", type=int, choices=(64, 32), help="only this one (default: both)")
     parser.add_argument("--out", type=Path, default=Path("out"), help="folder for the report, as .json and .md")
     options = parser.parse_args()
+    # A first call is to compile, whatever an earlier run has stored.
+    os.environ["JLC_CACHE"] = "off"
     # Several processes share the accelerator.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if options.suites == ["accelerator"]:

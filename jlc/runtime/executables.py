@@ -73,7 +73,8 @@ def path_of(description: object) -> Path | None:
         return None
     if source is None:
         return None
-    return folder / hashlib.sha256(f"{source} {_environment()}".encode() + pickled).hexdigest()
+    flags = [os.environ.get(name) for name in _COMPILER_VARIABLES]
+    return folder / hashlib.sha256(f"{source} {_environment()} {flags}".encode() + pickled).hexdigest()
 
 
 def load(path: Path) -> jax.stages.Compiled | None:
@@ -115,7 +116,7 @@ def _environment() -> str:
     # These two are slow to import.
     versions += map(importlib.metadata.version, ["optax", "scipy"])
     devices = [(device.id, device.device_kind, device.client.platform_version) for device in jax.local_devices()]
-    return repr((versions, devices, _processor(), [os.environ.get(name) for name in _COMPILER_VARIABLES]))
+    return repr((versions, devices, _processor()))
 
 
 def _processor() -> list[str]:
