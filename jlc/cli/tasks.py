@@ -5,11 +5,14 @@ import functools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import jlc
+
+if TYPE_CHECKING:
+    from jlc.numerics.arrays import Floats
 
 _MOST_LISTED = 10**7
 
@@ -54,7 +57,7 @@ class TaskFlags:
             task = self._diagonalised(spectrum.eigenvalues(int(dim)))
 
         assert isinstance(task.spectrum, jlc.Empirical)
-        eigenvalues = np.asarray(task.spectrum.values)
+        eigenvalues = task.spectrum.values
         teacher = task.teacher
         power = self._power
         if isinstance(self._teacher, float):
@@ -77,7 +80,7 @@ class TaskFlags:
         teacher = self._teacher if isinstance(self._teacher, np.ndarray) else None
         return jlc.Task.from_covariance(covariance, teacher, test=self._shift)
 
-    def _ranks(self, eigenvalues: np.ndarray) -> np.ndarray:
+    def _ranks(self, eigenvalues: "Floats") -> np.ndarray:
         """1 for the largest eigenvalue, 2 for the next, and so on. Only a file can list them in another order."""
         order = np.arange(eigenvalues.size) if self._values is None else np.argsort(-eigenvalues, kind="stable")
         return 1.0 + np.argsort(order)

@@ -11,6 +11,7 @@ from jlc.forecasting.accuracy import left_out_accuracy
 from jlc.forecasting.curves import best_ridges, squared_errors, with_ridge
 from jlc.forecasting.fitted import Fitted
 from jlc.forecasting.measurement import measure_rows, model_at
+from jlc.numerics.arrays import Floats
 from jlc.problem.models import LearnedFeatures, Linear, Model, problem_shape
 
 EXACT = "The columns give the target exactly. If one of them gives it away, leave it out."
@@ -107,5 +108,5 @@ def _verdict(fitted: Fitted, gaps: list[str]) -> list[str]:
     ]
 
 
-def _whole_numbers(model: Model) -> list[np.ndarray]:
-    return [np.asarray(number) for layer in model.layers for number in (layer.width, layer.depth)]
+def _whole_numbers(model: Model) -> list[Floats]:
+    return [number for layer in model.layers for number in (layer.width, layer.depth)]

@@ -167,7 +167,7 @@ def test_a_grid_that_netcdf_cannot_hold_is_refused_before_the_sweep(run, monkeyp
 
 @pytest.mark.slow
 def test_the_process_uses_float64_and_keeps_compiled_code(tmp_path):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "JLC_"))}
     output = tmp_path / "curve.csv"
     command = [sys.executable, "-m", "jlc", "curve", "--dim", "3", "--samples", "1", "--output", output]
     subprocess.run(command, env=environment | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)

@@ -16,11 +16,12 @@ from jlc.runtime.compiling import Compiled
 signal.signal(signal.SIGINT, signal.default_int_handler)
 prepare, programs = Compiled.prepare, set()
 def announce(program, *arrays):
-    prepare(program, *arrays)
+    code = prepare(program, *arrays)
     programs.add(program)
     if len(programs) == {programs}:
         programs.add(None)
         print("running", flush=True)
+    return code
 Compiled.prepare = announce
 """
 COMMAND = "curve --dim 200 --samples 100 --steps 1000000000 --learning-rate 0.05 --batch-size 2 --simulate 2"
@@ -40,12 +41,11 @@ PROGRAMS = {
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send Ctrl-C to one process")
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_ctrl_c_ends_the_process(name, tmp_path):
+def test_ctrl_c_ends_the_process(name):
     program, status, number = PROGRAMS[name]
     code = ANNOUNCE.format(programs=number) + program
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
-    with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, env=environment, **pipes) as child:
+    with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, **pipes) as child:
         try:
             assert child.stdout.readline() == "running\n"
             with pytest.raises(subprocess.TimeoutExpired):

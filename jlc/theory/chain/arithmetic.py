@@ -66,5 +66,10 @@ def _sums(terms: list[Array]) -> list[Array]:
     return jax.lax.reduce(terms, zeros, lambda a, b: list(map(jax.lax.add, a, b)), [terms[0].ndim - 1])
 
 
-# JAX's own rule for a joint reduction unrolls it into a tree of slices.
-_sums.defjvp(lambda primals, tangents: (_sums(*primals), [tangent.sum(-1) for tangent in tangents[0]]))
+@_sums.defjvp
+def _sums_jvp(primals: tuple[list[Array]], tangents: tuple[list[Array]]) -> tuple[list[Array], list[Array]]:
+    """JAX's own rule for a joint reduction unrolls it into a tree of slices, and fails on a tangent of zero.
+
+    A `scan` forgets custom rules after one derivative, so no joint reduction may be left for the next.
+    """
+    return [term.sum(-1) for term in primals[0]], [term.sum(-1) for term in tangents[0]]
