@@ -1,6 +1,7 @@
 """Small helpers for code that serves both concrete and traced numbers."""
 
 from collections.abc import Sequence
+from functools import cache
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -19,7 +20,12 @@ Tree = TypeVar("Tree")
 
 def is_concrete(*trees: object) -> bool:
     """Whether no leaf is being traced by a JAX transformation."""
-    return not any(issubclass(kind, Tracer) for kind in set(map(type, jax.tree_util.tree_leaves(trees))))
+    return not any(map(_is_tracer_type, map(type, jax.tree_util.tree_leaves(trees))))
+
+
+@cache
+def _is_tracer_type(kind: type) -> bool:
+    return issubclass(kind, Tracer)
 
 
 def namespace(*trees: object) -> ModuleType:

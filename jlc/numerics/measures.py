@@ -21,7 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import side_by_side
+from jlc.numerics.arrays import for_kernel, side_by_side
 from jlc.numerics.records import broadcast, pytree
 
 Require = Callable[[Array, Array], Array]
@@ -123,6 +123,10 @@ class Point(Measure):
     def moments(self, converged: Estimate | None, usage: Usage) -> Moments:
         one = jnp.ones(())
         return Moments(self.scale, aa=one, ab=one, teacher_a=one, teacher_aa=one, teacher_ab=one)
+
+    @classmethod
+    def stack(cls, measures: Sequence["Point"]) -> "Point":
+        return Point(for_kernel(side_by_side([point.scale for point in measures])))
 
 
 def __getattr__(name: str) -> type:

@@ -113,9 +113,9 @@ class Nodes(Spread):
 
     def _padded(self, size: int) -> "Nodes":
         xp = namespace(self)
-        extra = (0, size - self.nodes.size)
-        nodes = xp.pad(self.nodes, extra, mode="edge")
-        return Nodes(nodes, xp.pad(self.weights, extra), xp.pad(self.power, extra), self.origin)
+        zeros = np.zeros(size - self.nodes.size)
+        nodes = xp.concatenate([self.nodes, self.nodes[-1] + zeros])
+        return Nodes(nodes, xp.concatenate([self.weights, zeros]), xp.concatenate([self.power, zeros]), self.origin)
 
 
 @jax.custom_jvp

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import cache
-from types import MethodType
 from typing import Any, NamedTuple, Self, TypeVar, cast, dataclass_transform
 
 import equinox as eqx
@@ -19,7 +18,7 @@ U = TypeVar("U")
 
 
 class Unplaced(np.ndarray):
-    """A result that is still on the host. Reading it from a `Record` gives a JAX array.
+    """A result that is still on the host. Reading it from an `Outcome` gives a JAX array.
 
     Placing an array on a device takes a tenth as long as a whole curve, and most fields are never read.
     """
@@ -95,11 +94,15 @@ class Record(eqx.Module):
         fields = dataclasses.fields(self)
         vars(self).update({f.name: f.default for f in fields if f.default is not dataclasses.MISSING} | state)
 
+    # Equinox would make a pytree of each method that is looked up, which doubles the time of a short call.
+    __getattribute__ = object.__getattribute__  # pyright: ignore[reportAssignmentType]
+
+
+class Outcome(Record):
+    """What a public function returns. An `Unplaced` field becomes a JAX array when it is first read."""
+
     def __getattribute__(self, name: str) -> Any:
-        # Equinox makes a pytree of each method that is looked up, which a private one has no use for.
-        value = object.__getattribute__(self, name)
-        if type(value) is MethodType and not name.startswith("_"):
-            return super().__getattribute__(name)
+        value = eqx.Module.__getattribute__(self, name)
         if type(value) is Unplaced:
             value = vars(self)[name] = placed(value)
         return value

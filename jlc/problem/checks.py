@@ -1,6 +1,7 @@
 """Turn users' numbers into floats, and refuse concrete ones that make no sense."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import cast
 
 import jax
@@ -128,11 +129,14 @@ def count(name: str, value: object, least: int = 1) -> int:
     return round(number)
 
 
+_broadcast_shapes = lru_cache(maxsize=256)(np.broadcast_shapes)
+
+
 def common_shape(named: Mapping[str, object]) -> tuple[int, ...]:
     """The shape that the values broadcast to."""
     shapes = {name: getattr(value, "shape", ()) for name, value in named.items()}
     try:
-        return np.broadcast_shapes(*set(shapes.values()))
+        return _broadcast_shapes(*set(shapes.values()))
     except ValueError:
         listed = ", ".join(f"{name} has shape {shape}" for name, shape in shapes.items() if shape)
         raise ValueError(f"the arguments must broadcast against each other, but {listed}") from None

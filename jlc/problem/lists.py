@@ -10,6 +10,7 @@ from jax import Array
 from jlc.numerics.arrays import Floats, for_kernel, is_concrete, namespace, on_host, precision
 from jlc.numerics.compression import compress, is_short
 from jlc.numerics.marks import mark, truncation
+from jlc.numerics.memory import remembered
 from jlc.numerics.nodes import Nodes
 
 _CONCRETE_GAP = 0.75
@@ -26,6 +27,7 @@ class WeightedList(NamedTuple):
     """weights·w²·s, or `None` for a teacher of w = 1."""
 
 
+@remembered
 def compress_list(given: WeightedList, *, sharp_top: bool = False, fixed_power: bool = False) -> tuple[Nodes, Floats]:
     """Nodes for the positive eigenvalues, and their share of all. NaN weights mark a traced list that is not valid.
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from jlc.numerics.arrays import Floats, is_concrete
 from jlc.numerics.records import Record, broadcast, broadcasting, static
 from jlc.problem.activations import Activation, checked_activation, greatest_depth
-from jlc.problem.checks import NON_NEGATIVE, POSITIVE, WIDTH, common_shape, instance, set_numbers
+from jlc.problem.checks import NON_NEGATIVE, POSITIVE, WIDTH, common_shape, instance, numbers, set_numbers
 from jlc.problem.modes import Spectrum
 from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
@@ -71,11 +71,11 @@ class Model(Record):
                 f"layers must be a list or tuple, got {layers!r:.80}: write [width] for one layer, "
                 "also when width is an array to broadcast over"
             )
-        self.layers = tuple(_layer(entry, number) for number, entry in enumerate(layers, 1))
-        set_numbers(self, ridge=ridge, prior_variance=prior_variance)
+        layers = tuple(_layer(entry, number) for number, entry in enumerate(layers, 1))
         if training is not None:
             instance("training", training, Training, "GradientFlow(time), SGD(steps, learning_rate) or None")
-        self.training = training
+        vars(self).update(layers=layers, training=training)
+        set_numbers(self, ridge=ridge, prior_variance=prior_variance)
         self._check_training()
 
     def _trained(self, training: Training | None) -> Self:
@@ -102,11 +102,17 @@ class Model(Record):
             raise ValueError(f"{user} does not cover nonlinear layers, which have an activation: {advice}")
 
 
+_PLAIN = Layer(1)
+
+
 def _layer(entry: Layer | ArrayLike, number: int) -> Layer:
+    if isinstance(entry, Layer):
+        return entry
     try:
-        return entry if isinstance(entry, Layer) else Layer(entry)
+        width = numbers("width", entry, WIDTH)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{error} in layer {number}") from None
+    return Layer._unchecked(**vars(_PLAIN) | {"width": width, "depth": np.ones(())})
 
 
 class Linear(Model):

@@ -24,6 +24,8 @@ Static = tuple[tuple[str, Hashable], ...]
 MOST_PROGRAMS = 48
 """Each holds up to a thousand memory mappings, and at Linux's limit of 65,530 LLVM aborts the process."""
 _NAME_PREFIX = "jlc_program_"
+_REPORTING = ("jax_log_compiles", "jax_explain_cache_misses", "jax_traceback_filtering", "jax_logging_level")
+"""The settings that change no program."""
 
 _LOOKING_UP = threading.Lock()
 
@@ -71,9 +73,10 @@ class Compiled(Generic[Result]):
         """The code for these concrete arguments. Of several threads that ask, only one compiles it."""
         circumstances = _circumstances(arrays)
         with self._compiling:
-            if circumstances not in self._prepared:
-                self._prepared[circumstances] = self._find(arrays, circumstances)
-            return self._prepared[circumstances]
+            code = self._prepared.get(circumstances)
+            if code is None:
+                code = self._prepared[circumstances] = self._find(arrays, circumstances)
+            return code
 
     def _find(self, arrays: tuple[object, ...], circumstances: Hashable) -> Callable[..., Result]:
         if jax.config.values["jax_disable_jit"]:
@@ -97,8 +100,11 @@ def _circumstances(arrays: object) -> Hashable:
 
 
 def settings() -> Hashable:
-    """All of JAX's, as this thread's context managers have left them."""
-    return tuple(jax.config.values.items()), jax.sharding.get_abstract_mesh()
+    """JAX's, as this thread's context managers have left them."""
+    values = jax.config.values
+    for name in _REPORTING:
+        values.pop(name, None)
+    return tuple(values.items()), jax.sharding.get_abstract_mesh()
 
 
 _cached = lru_cache(maxsize=MOST_PROGRAMS)(Compiled)

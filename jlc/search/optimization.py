@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from jlc.numerics.arrays import Floats, is_concrete, namespace, precision
 from jlc.numerics.marks import mark
-from jlc.numerics.records import Record, placed
+from jlc.numerics.records import Outcome, placed
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
@@ -32,7 +32,7 @@ from jlc.theory.status import Status, warn_of
 from jlc.theory.validity import conclude, sanitise
 
 
-class Optimum(Record):
+class Optimum(Outcome):
     """The best point that `optimize` found."""
 
     model: Model

@@ -11,7 +11,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from jlc.numerics.arrays import Floats, is_concrete, namespace
-from jlc.numerics.records import Rule, rules
+from jlc.numerics.records import Rule, Unplaced, placed, rules
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, numbers
 from jlc.problem.models import Layer, Model
 from jlc.problem.training import Training
@@ -75,7 +75,8 @@ def with_values(model: Model, variables: tuple[Variable, ...], values: Floats) -
     def fields(model: Model) -> list[Floats]:
         return [variables[index].in_model(model) for index in columns]
 
-    return eqx.tree_at(fields, model, [values[..., index] for index in columns])
+    chosen = [values[..., index] for index in columns]
+    return eqx.tree_at(fields, model, [placed(value) if type(value) is Unplaced else value for value in chosen])
 
 
 def read_box(over: Ranges, model: Model, integer: bool) -> tuple[tuple[Variable, ...], Floats, Floats]:

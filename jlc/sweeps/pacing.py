@@ -9,7 +9,7 @@ from jlc.sweeps.hosts import on_leader
 
 _SECONDS = (1.0, 60.0)
 """A chunk aims to take a hundredth of the time so far, within these bounds."""
-_GROWTH = 32
+_GROWTH = 128
 
 
 def gaps(finished: list[tuple[int, int]], size: int) -> list[tuple[int, int]]:

@@ -11,13 +11,13 @@ from jlc.runtime.batching import CPU_BATCH
 from jlc.runtime.hardware import cpu_cores, device_memory
 from jlc.runtime.programs import Computation, Program
 
-_CPU_POINTS = 256
-"""In a batch. The solver takes up to half as long again for each point at 512, and a tenth longer at 128."""
+_CPU_POINTS = 128
+"""In a batch. The solver takes a twentieth longer for each point at 256, and up to half as long again at 512."""
 _CPU_ENTRIES = 1 << 17
 """In the largest array of a batch, to stay in the cache."""
 _CPU_VECTORISED_ENTRIES = 2048
 """Larger points fill a CPU's vector units alone, and batched factorisations of them can deadlock."""
-_CPU_CALL_BATCHES = 1024
+_CPU_CALL_BATCHES = 2048
 _CPU_CALL_BYTES = 1 << 21
 _ACCELERATOR_BATCH = 1 << 21
 _ACCELERATOR_ARRAYS = 64

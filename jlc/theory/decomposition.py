@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from jlc.numerics.arrays import divide
 from jlc.numerics.marks import mark
-from jlc.numerics.records import Record
+from jlc.numerics.records import Outcome
 from jlc.problem.checks import Rule, numbers
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
@@ -22,7 +22,7 @@ from jlc.theory.validity import sanitise
 _ENSEMBLE_SIZE = Rule("at least 1", lambda k: k >= 1)
 
 
-class Decomposition(Record):
+class Decomposition(Outcome):
     """The bias, and the variance due to each source of randomness. They sum to `excess_error`."""
 
     bias: Array

@@ -9,7 +9,7 @@ from jax import Array
 
 from jlc.numerics.arrays import divide, is_concrete
 from jlc.numerics.marks import mark
-from jlc.numerics.records import Record
+from jlc.numerics.records import Outcome
 from jlc.problem.checks import counts
 from jlc.problem.models import Model, problem_shape
 from jlc.problem.spectra import Isotropic
@@ -22,7 +22,7 @@ from jlc.theory.system import System
 from jlc.theory.validity import sanitise
 
 
-class FiniteSize(Record):
+class FiniteSize(Outcome):
     """The means that `simulate` estimates."""
 
     excess_error: Array

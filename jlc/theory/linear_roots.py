@@ -18,9 +18,9 @@ from jlc.numerics.measures import Estimate
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.roots import Probe, already_known, find_root, implicit
 from jlc.numerics.spread import estimate_at, safe_step
-from jlc.numerics.vmapping import batched_like
 from jlc.theory.capacities import total
 from jlc.theory.equation import Equation, Estimates, Solution, log_y_range
+from jlc.theory.threshold import first_log_y
 
 _PIVOT_STIFFNESS = 8
 """A factor can be the pivot once its log q moves so many times as fast as log y."""
@@ -118,8 +118,7 @@ def _iterate(equation: Equation) -> tuple[Array, Estimates, Array]:
             memory.append(None if guess is None else estimate)
         return Probe(jnp.where(ridgeless, 0, mismatch), jnp.where(ridgeless, 1, slope), error_bound, memory)
 
-    start = batched_like(jnp.zeros(()), log_left)
-    root = find_root(probe, start, low, high, [factor.measure.start() for factor in equation.factors])
+    root = find_root(probe, first_log_y(log_left), low, high, [factor.measure.start() for factor in equation.factors])
     y = jnp.where(ridgeless | (root.x < low + 1), 0, jnp.exp(root.x))
     return y, root.memory, root.converged & (root.x < high - 1)
 

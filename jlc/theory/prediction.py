@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from numpy.typing import ArrayLike
 
-from jlc.numerics.records import Record
+from jlc.numerics.records import Outcome
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.theory.assembly import assemble_padded
@@ -19,7 +19,7 @@ from jlc.theory.validity import sanitise, within_range
 METRICS = ("excess_error", "gibbs_error", "test_error", "train_error")
 
 
-class Prediction(Record):
+class Prediction(Outcome):
     """Errors in the limit of large sizes, with the solution behind them.
 
     A model with a `training` has no posterior and no single ridge, so its `gibbs_error`, `zeta`,
@@ -80,7 +80,8 @@ def predict(task: Task, model: Model, n_samples: ArrayLike) -> Prediction:
     fields = vars(prediction)
     is_padded = places != list(range(system.widths.shape[-1]))
     if is_padded and not system.solver.learns_layers:
-        columns = [0, *(place + 1 for place in places)]
+        is_in_order = places == list(range(len(places)))
+        columns = slice(len(places) + 1) if is_in_order else [0, *(place + 1 for place in places)]
         fields.update(kappa=fields["kappa"][..., columns], mu=fields["mu"][..., columns])
     return warn_of(fields["status"], fields["equivalence_ratio"], prediction)
 

@@ -54,13 +54,16 @@ def warn_of(status: ArrayLike, equivalence_ratio: ArrayLike | None = None, resul
     if not is_concrete(status, equivalence_ratio):
         # Under `grad` without `jit` the values are known.
         status, equivalence_ratio = jax.lax.stop_gradient((status, equivalence_ratio))
-    ratio = 0.0 if equivalence_ratio is None else equivalence_ratio
-    if not is_concrete(status, ratio):
-        return with_notices(results, {STATUS_NAME: status, RATIO_NAME: ratio})
+        if not is_concrete(status, equivalence_ratio):
+            ratio = 0.0 if equivalence_ratio is None else equivalence_ratio
+            return with_notices(results, {STATUS_NAME: status, RATIO_NAME: ratio})
     status = np.asarray(status)
-    counts = np.bincount(status.ravel()).tolist() if status.any() else []
-    ratios = np.asarray(ratio)
-    warn_of_counts(counts, status.size, float(ratios.max(initial=0, where=doubtful(ratios))))
+    highest = 0.0
+    if equivalence_ratio is not None:
+        ratios = np.asarray(equivalence_ratio)
+        highest = float(ratios.max(initial=0, where=doubtful(ratios)))
+    if highest or np.count_nonzero(status):
+        warn_of_counts(np.bincount(status.ravel()).tolist(), status.size, highest)
     return results
 
 

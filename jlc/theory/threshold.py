@@ -66,6 +66,14 @@ class Threshold(NamedTuple):
         return jnp.where(by_product, jnp.exp(jnp.where(by_product, self.log_q, 0)), by_ridge)
 
 
+def first_log_y(log_ridge: Array) -> Array:
+    """Where Newton's method starts, given log(λ·fill). For q of order 1, y is about λ·fill.
+
+    Below e⁻⁸ the equation is a straight line in log y, which one step solves.
+    """
+    return jnp.clip(log_ridge, -8, 0)
+
+
 def ridge_residual(y: Array, ridge: Array, order: Array, log_rest: Array, fill: Array | float = 1.0) -> Array:
     """The equation λ·fill = rest·y^order, as y − λ·fill·Φ(y), whose derivatives stay regular at λ = 0.
 

@@ -70,7 +70,7 @@ def _walk(chain: Chain, path: Array, tolerances: Array, arc_points: int) -> tupl
         walker = _Walker(log_z, found.unknowns, found.tangent, distance, found.tangent - walker.tangent)
         return walker, (found.unknowns, found.converged)
 
-    start = first_guess(chain).astype(path.dtype)
+    start = first_guess(chain, jnp.exp(arc[0].real) * chain.stages.capacity[-1]).astype(path.dtype)
     walker = _Walker(arc[0], start, start * 0, arc[0] * 0, start * 0)
     goals = (jnp.append(arc, log_path), jnp.append(np.full(arc.size, _ON_THE_WAY), tolerances))
     _, (roots, converged) = jax.lax.scan(move, walker, goals)

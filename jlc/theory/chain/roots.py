@@ -24,7 +24,7 @@ from jlc.theory.capacities import Gap
 from jlc.theory.chain.arithmetic import log, reciprocal, size, weighted_sums
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.shares import State, eigenvalue_shares, has_ridge, link_shares, taylor_terms, vanishes
-from jlc.theory.threshold import ridge_residual
+from jlc.theory.threshold import first_log_y, ridge_residual
 
 _LONGEST_STEP = 12.0
 
@@ -225,11 +225,12 @@ def _means(chain: Chain, state: State) -> tuple[_Means, _LinkMeans | None]:
     return _Means(*sums), link_means
 
 
-def first_guess(chain: Chain) -> Array:
-    """Half of every least capacity in use, and each h at the geometric mean of its level."""
+def first_guess(chain: Chain, z_capacity: Array) -> Array:
+    """Each h at the geometric mean of its level, and half of each least capacity in use, or more at the top."""
     (log_h,) = chain.each_stack(lambda stack: [(stack.weights * jnp.log(stack.nodes)).sum(-1)])
-    stages = chain.stages.flat.size
-    return jnp.pad(log_h, (stages, stages - 1))
+    links = chain.stages.flat.size - 1
+    top = jnp.where(chain.closed, 0, first_log_y(jnp.log(z_capacity)))
+    return jnp.concatenate([jnp.where(chain.stages.top, top, 0), log_h, jnp.zeros(links)])
 
 
 class Found(NamedTuple):
@@ -237,7 +238,7 @@ class Found(NamedTuple):
 
     unknowns: Array
     tangent: Array
-    """Their derivative in log z."""
+    """Their derivative in log z, if they are complex: only those are followed along a path."""
     converged: Array
 
 
@@ -258,9 +259,13 @@ def newton(chain: Chain, start: Array, z_capacity: Array, tolerance: Array | flo
     def advance(search: _Search) -> _Search:
         trial = search.unknowns + search.fraction * search.step
         residuals, jacobian = linearise(chain, trial, z_capacity)
-        only_ridge = jax.tree.map(jnp.zeros_like, residuals)._replace(ridge=-jnp.ones_like(residuals.ridge))
-        both = jax.tree.map(lambda *rows: jnp.stack(rows), residuals, only_ridge)
-        step, tangent = jax.vmap(lambda rows: jacobian.step(chain, rows))(both)
+        if jnp.iscomplexobj(trial):
+            only_ridge = jax.tree.map(jnp.zeros_like, residuals)._replace(ridge=-jnp.ones_like(residuals.ridge))
+            both = jax.tree.map(lambda *rows: jnp.stack(rows), residuals, only_ridge)
+            step, tangent = jax.vmap(lambda rows: jacobian.step(chain, rows))(both)
+        else:
+            step = jacobian.step(chain, residuals)
+            tangent = search.tangent
         miss = jnp.sqrt(sum((size(rows) ** 2).sum() for rows in residuals))
         length = size(step).max()
         converged = length <= tolerance

@@ -8,6 +8,7 @@ from jax import Array
 
 from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, side_by_side
 from jlc.numerics.marks import mark
+from jlc.numerics.memory import remembered
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.records import broadcast, pytree, static
 from jlc.problem.activations import as_program, greatest_depth
@@ -174,6 +175,7 @@ def _variances(spectrum: Spectrum) -> tuple[Floats, Floats, Floats | float]:
     return nodes.nodes, nodes.weights, rank
 
 
+@remembered
 def _units(network: Network) -> Units:
     # ReLU's closed forms take no time, however little the compiler works on them.
     batching = Batching(least=1, cpu_batch=16, first_level=1 if network.saturates() else 0)

@@ -36,7 +36,7 @@ class NonlinearSolver(ChainSolver):
         chain = Chain.of(system, converged=True)
         z_capacity = system.ridge * chain.samples.fill
         frozen, fixed = jax.lax.stop_gradient((chain, z_capacity))
-        root = newton(frozen, first_guess(frozen), fixed, last_step())
+        root = newton(frozen, first_guess(frozen, fixed), fixed, last_step())
         state = State.of(chain, with_derivatives(chain, root.unknowns, z_capacity))
         return _fit(system, chain, state, conclude(status, root.converged & is_resolved(system, chain, state)))
 
