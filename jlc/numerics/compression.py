@@ -75,7 +75,7 @@ def compress(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
         return _compress_traced_values(values, weights)
     if not is_concrete(weights):
         return _compress_traced_weights(values, weights, _cell_count(values))
-    return _compress_concrete(np.asarray(values), np.asarray(weights), _cell_count(values))
+    return compress_concrete(np.asarray(values), np.asarray(weights))
 
 
 def is_short(values: Floats, rows: int = 1) -> bool:
@@ -90,7 +90,9 @@ def _cell_count(values: Floats) -> int:
     return max(1, math.ceil(span / _CELL_WIDTH))
 
 
-def _compress_concrete(values: np.ndarray, weights: np.ndarray, cells: int) -> tuple[np.ndarray, np.ndarray]:
+def compress_concrete(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`compress`, however short the list."""
+    cells = _cell_count(values)
     logs = np.log(values)
     low = logs.min()
     width = max(logs.max() - low, 1) / cells

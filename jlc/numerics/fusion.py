@@ -1,7 +1,7 @@
 """Keep XLA from compiling one computation many times.
 
 It copies a chain of cheap operations into every kernel that uses the result, but stops at a barrier or a quotient.
-jaxlib 0.10 drops barriers before it fuses, so a real number is divided by 1 instead.
+jaxlib 0.10 drops barriers before it fuses, so a number is divided by 1 instead.
 """
 
 import jax
@@ -20,6 +20,8 @@ def _leaf(x: Array) -> Array:
     x = jnp.asarray(x)
     if x.dtype.kind == "f":
         return _divided_by_one(x)
+    if x.dtype.kind == "c":
+        return jax.lax.complex(_divided_by_one(x.real), _divided_by_one(x.imag))
     if x.dtype.kind == "i":
         # A status, which a float holds exactly.
         return _divided_by_one(x.astype(jnp.float32)).astype(x.dtype)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Floats, for_kernel, is_concrete, namespace, on_host, precision
-from jlc.numerics.compression import compress, is_short
+from jlc.numerics.compression import compress, compress_concrete, is_short
 from jlc.numerics.marks import mark, truncation
 from jlc.numerics.memory import remembered
 from jlc.numerics.nodes import Nodes
@@ -47,6 +47,16 @@ def compress_list(given: WeightedList, *, sharp_top: bool = False, fixed_power: 
     spoiled = xp.where(valid, 0, np.nan)
     nodes = Nodes(for_kernel(values), weights / total + spoiled, power / total + spoiled, origin)
     return nodes, xp.asarray(total / (total + at_zero))
+
+
+@remembered
+def without_sharp_top(sharp: Nodes) -> Nodes:
+    """About half as many nodes, if they are concrete, for a solver that need not tell the largest eigenvalues apart."""
+    if not is_concrete(sharp) or sharp.origin is not None or not np.isfinite(sharp.nodes).all():
+        return sharp
+    values = np.asarray(sharp.nodes, float)
+    nodes, (weights, squares) = compress_concrete(values, np.array([sharp.weights, sharp.power / values], float))
+    return Nodes(for_kernel(nodes), weights, squares * nodes) if nodes.size < 0.7 * values.size else sharp
 
 
 def _validated(given: WeightedList) -> tuple[WeightedList, Floats | np.bool_]:

@@ -6,6 +6,7 @@ every further array would cost as much time as hundreds of solves.
 """
 
 import math
+import os
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -18,10 +19,12 @@ from jax import Array
 from jlc.numerics.arrays import Floats, Tree, is_concrete, on_host, precision
 from jlc.numerics.records import Unplaced, core_ndims, pytree, static
 from jlc.runtime.calls import run
+from jlc.runtime.chunks import Runner
 from jlc.runtime.compiling import compiled, is_eager
 
 CPU_BATCH = 256
 _MOST_PACKED = 4096
+_LONGEST_RUN = 8
 _KINDS = {float: "f", np.float64: "f", np.dtype(float): "f", np.int32: "i", np.dtype(np.int32): "i"}
 Shape = tuple[int, ...]
 
@@ -37,6 +40,9 @@ class Batching(NamedTuple):
     """How hard the compiler works on the smallest call."""
     grows: bool = True
     """Whether many points are worth the wait for a larger call to compile."""
+
+    is_slow: bool = False
+    """Whether a call takes long enough to be worth a thread of its own."""
 
     def call_size(self, count: int) -> int:
         size, largest = self.least, self.least * (64 if jax.default_backend() == "cpu" else 4096)
@@ -56,19 +62,38 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
         return run(_traced, on_host(leaves), mapped=mapped)
 
     layout, shape, loose = _plan(structure, tuple(map(_signature, leaves)))
-    count, ndims = math.prod(shape), _core_ndims(structure)
+    count = math.prod(shape)
+    ndims = _core_ndims(structure)
     size = batching.call_size(count)
     level = batching.first_level if size == batching.least else 2
     rows = _rows([(leaf, ndim) for leaf, ndim in zip(leaves, ndims, strict=True) if ndim is not None], shape, size)
     shared = [leaf for i, leaf in enumerate(leaves) if ndims[i] is None and i not in loose]
     # A new view, since JAX remembers how it converted a NumPy array, even after the precision has changed.
-    others, results = {i: leaves[i].view() if type(leaves[i]) is np.ndarray else leaves[i] for i in loose}, []
-    call = compiled(_packed, others, mapped=mapped, layout=layout, size=size, optimization_level=level)
-    with np.errstate(over="ignore"):
-        for start in range(0, rows.shape[1], size):
-            vector = np.concatenate([rows[:, start : start + size], *shared], axis=None, dtype=precision().dtype)
-            results.append(call(vector, others))
+    others = {i: leaves[i].view() if type(leaves[i]) is np.ndarray else leaves[i] for i in loose}
+    program = compiled(_packed, others, mapped=mapped, layout=layout, size=size, optimization_level=level)
+
+    def vector(start: int) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.concatenate([rows[:, start : start + size], *shared], axis=None, dtype=precision().dtype)
+
+    starts = range(0, rows.shape[1], size)
+    if batching.is_slow and len(starts) > 1 and jax.default_backend() == "cpu":
+        code = program.prepare(vector(0), others)
+        results = _on_all_cores(lambda start: code(vector(start), others), starts)
+    else:
+        results = [program(vector(start), others) for start in starts]
     return results[0].layout.unpack(np.concatenate([np.asarray(part.rows) for part in results], 1)[:, :count], shape)
+
+
+def _on_all_cores(call: Callable[[int], "_Packed"], starts: range) -> list["_Packed"]:
+    """Each core takes a run of calls."""
+    # `cpu_cores` would know a container's quota too, but its import takes longer than most such work.
+    cores = min(os.cpu_count() or 1, len(starts))
+    length = min(math.ceil(len(starts) / cores), _LONGEST_RUN)
+    runs = [starts[first : first + length] for first in range(0, len(starts), length)]
+    with Runner("solving", len(runs), quiet_seconds=math.inf) as runner:
+        parts = runner.map(lambda run: jax.block_until_ready([call(start) for start in run]), runs, cores, lapack=False)
+        return [result for part in parts for result in part]
 
 
 def points_shape(tree: object) -> Shape:

@@ -58,8 +58,10 @@ class Runner:
             if self._update_bar:
                 self._update_bar(self.done)
 
-    def map(self, function: Callable[[Chunk], Result], chunks: Iterable[Chunk], workers: int) -> Iterator[Result]:
-        """The results in order, with only a few chunks in flight.
+    def map(
+        self, function: Callable[[Chunk], Result], chunks: Iterable[Chunk], workers: int, *, lapack: bool = True
+    ) -> Iterator[Result]:
+        """The results in order, with only a few chunks in flight. `lapack` says whether `function` may call it.
 
         joblib's threads would do, but it polls for results, which adds 10 ms or more to every call.
         """
@@ -74,7 +76,7 @@ class Runner:
         chunks = iter(chunks)
         pool = ThreadPoolExecutor(workers)
         try:
-            with serial_blas() if workers > 1 else contextlib.nullcontext():
+            with serial_blas() if lapack and workers > 1 else contextlib.nullcontext():
                 pending = deque(pool.submit(compute, chunk) for chunk in itertools.islice(chunks, 2 * workers))
                 while pending:
                     result = self._result(pending.popleft())

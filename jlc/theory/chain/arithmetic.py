@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import matmul, precision
+from jlc.numerics.arrays import dot, matmul, precision
 
 
 def scaled(real: Array, z: Array) -> Array:
@@ -49,15 +49,15 @@ def weighted_products(weights: Array, *pairs: tuple[Array, Array]) -> list[Array
 
 
 def _complex_dot(left: Array, right: Array) -> Array:
-    """As one real product, which XLA runs several times as fast as a complex one."""
-    left, right = (jnp.stack([z.real, z.imag], -2) for z in jnp.broadcast_arrays(left, right))
-    parts = jnp.einsum("...ik,...jk->ij...", left, right, precision=jax.lax.Precision.HIGHEST)
-    return jax.lax.complex(parts[0, 0] - parts[1, 1], parts[0, 1] + parts[1, 0])
+    """As real products, which XLA runs sooner than a complex one. Stacked into one, they would not be vectorised."""
+    left, right = jnp.broadcast_arrays(left, right)
+    real = dot(left.real, right.real) - dot(left.imag, right.imag)
+    return jax.lax.complex(real, dot(left.real, right.imag) + dot(left.imag, right.real))
 
 
 def real_product(left: Array, right: Array) -> Array:
     """Re(left @ right), for a matrix on the left."""
-    return matmul(jnp.hstack([left.real, -left.imag]), jnp.concatenate([right.real, right.imag]))
+    return matmul(left.real, right.real) - matmul(left.imag, right.imag)
 
 
 @jax.custom_jvp

@@ -10,7 +10,8 @@ from jlc.numerics.arrays import Floats, padded_size
 from jlc.numerics.measures import Measure
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.tolerances import least_accuracy
-from jlc.problem.spectra import ListedTeacher, Spectrum
+from jlc.problem.lists import without_sharp_top
+from jlc.problem.spectra import Compressed, ListedTeacher, Spectrum
 from jlc.runtime.compiling import is_eager
 from jlc.theory.chain.arithmetic import size
 from jlc.theory.chain.levels import Chain
@@ -28,6 +29,8 @@ class ChainSolver(Solver):
 
     def measure(self, spectrum: Spectrum, teacher: ListedTeacher | None = None) -> tuple[Measure, Floats]:
         measure, rank = spectrum._measure(teacher, self.sharp_top)
+        if isinstance(spectrum, Compressed) and not self.sharp_top and type(measure) is Nodes:
+            measure = without_sharp_top(measure)
         if type(measure) is Nodes and is_eager():
             # Lists of one padded size share compiled code.
             measure = measure._padded(min(padded_size(measure.nodes.size, least) for least in (12, 96)))

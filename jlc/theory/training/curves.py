@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 _BIN_RATIO = 1.5
 _PLACE_IN_BIN = 1.37
 _GROUP = 8
-_BATCHING = Batching(least=8, cpu_batch=8)
+_BATCHING = Batching(least=8, cpu_batch=8, is_slow=True)
 
 
 @pytree

@@ -35,7 +35,7 @@ ANY_CHAIN = frozenset({Feature.NONLINEAR, Feature.SHIFT, Feature.LINK})
 class TrainingSolver(ChainSolver):
     """A method that sums fits at complex ridges."""
 
-    batching: ClassVar[Batching] = Batching(least=16, cpu_batch=16)
+    batching: ClassVar[Batching] = Batching(least=16, cpu_batch=16, is_slow=True)
     """A point takes about a hundred times as long as a converged fit."""
 
     @classmethod
