@@ -4,8 +4,10 @@ Every program of jlc comes from the one cache here. A `Recipe` finds it without 
 the disk or builds it.
 """
 
+import contextlib
+import gc
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -84,11 +86,25 @@ class Compiled(Generic[Result]):
         path = executables.path_of((self._recipe, repr(circumstances)))
         if path and (stored := executables.load(path)):
             return stored
-        program = self.jitted.lower(*arrays).compile()
+        with _collector_paused():
+            lowered = self.jitted.lower(*arrays)
+        program = lowered.compile()
         if path is None:
             return self.jitted
         executables.save(path, program)
         return program
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing makes many objects that last, and Python's collector would spend a third of the time on them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _circumstances(arrays: object) -> Hashable:
