@@ -34,8 +34,8 @@ def run() -> Iterator[Row]:
     )
     gap = difference(result.kappa[:, 0] / task.dim, kernel.linear_kappa(sizes))
     yield Row("Curve of 200 sizes, 10⁴ eigenvalues", "SciPy `find_root`", warm, scipy, "s", cold, gap)
-    yield Row("The same, building and compressing the task", "SciPy `find_root`", built, scipy)
-    yield Row("The same, with new eigenvalues to tabulate too", "SciPy `find_root`", new, scipy)
+    yield Row("The same, building the task again", "SciPy `find_root`", built, scipy)
+    yield Row("The same, with new eigenvalues to compress and tabulate", "SciPy `find_root`", new, scipy)
     yield Row("The same, 10⁶ eigenvalues", "10⁴ eigenvalues", large, warm)
 
     widths = np.linspace(3000, 9000, 100).tolist()
