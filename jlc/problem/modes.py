@@ -1,5 +1,6 @@
 """What a spectrum is: groups of equal eigenvalues, with a teacher's power on each, and all that follows from them."""
 
+import dataclasses
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,8 +10,8 @@ from jlc.numerics.arrays import Floats, is_concrete, namespace, on_host, precisi
 from jlc.numerics.marks import mark
 from jlc.numerics.measures import Measure
 from jlc.numerics.nodes import Nodes
-from jlc.numerics.records import Record
-from jlc.problem.checks import NON_NEGATIVE, checked_length, count, number_list
+from jlc.numerics.records import Record, apply_rules
+from jlc.problem.checks import NON_NEGATIVE, checked_length, count, number_list, numbers
 from jlc.problem.lists import WeightedList, compress_list
 
 
@@ -76,6 +77,19 @@ class Spectrum(Record):
     def __check_init__(self) -> None:
         if type(self).quadrature is Spectrum.quadrature and not self._has_teacher():
             raise TypeError(f"{type(self).__name__} must define quadrature() or modes()")
+        self._check_numbers()
+
+    def _check_numbers(self) -> None:
+        """An array in place of one number could broadcast against the nodes, and would mean nothing."""
+        fields = vars(self)
+        fields.update(apply_rules(type(self), fields, numbers))
+        for field in dataclasses.fields(self):
+            is_one_number = field.type in (float, "float") or "core_ndim" in field.metadata
+            if is_one_number and np.ndim(fields[field.name]) > 0:
+                raise ValueError(
+                    f"{type(self).__name__}.{field.name} must be one number, got shape {np.shape(fields[field.name])}: "
+                    "batch it with jax.vmap"
+                )
 
     def quadrature(self) -> tuple[ArrayLike, ArrayLike]:
         """Eigenvalues and their weights, as two flat arrays."""
@@ -189,6 +203,9 @@ class Spectrum(Record):
 
 class Parametric(Spectrum):
     """A spectrum with a few numbers that broadcast. It has nothing to compress, and no list for a teacher to follow."""
+
+    def _check_numbers(self) -> None:
+        """Its constructor does that."""
 
     def _list(self) -> tuple[Floats, Floats]:
         xp = namespace(self)

@@ -101,7 +101,7 @@ class PowerLaw(Parametric):
     def _measure(self, teacher: ListedTeacher | None = None, sharp_top: bool = False) -> tuple[Measure, Floats]:
         if sharp_top:
             raise ValueError(
-                "SGD has no stable learning rate on a PowerLaw, whose eigenvalues are unbounded: use GradientFlow, "
+                "there is no stable learning rate on a PowerLaw, whose eigenvalues are unbounded: use GradientFlow, "
                 "Task.from_power_law, or a list such as Empirical(spectrum.eigenvalues(n))"
             )
         return Pareto(for_kernel(self.decay), for_kernel(self.scale)), np.ones(())

@@ -67,3 +67,20 @@ def test_only_a_number_with_a_default_of_none_may_be_none():
     assert eqx.tree_equal(jlc.SGD(1, 0.1, None), jlc.SGD(steps=1.0, learning_rate=np.array(0.1)))
     with pytest.raises(TypeError, match="ridge must be a real number"):
         jlc.Linear(None)
+
+
+class Geometric(jlc.Spectrum):
+    ratio: float
+    top: jax.Array = broadcast(rule=NON_NEGATIVE, default=1.0)
+
+    def quadrature(self):
+        return self.top * self.ratio ** np.arange(3), np.ones(3)
+
+
+def test_the_numbers_of_a_new_spectrum_are_checked():
+    assert_allclose(Geometric(0.5, 4).eigenvalues(3), [4, 2, 1])
+    with pytest.raises(ValueError, match="top must be zero or positive"):
+        Geometric(0.5, -1)
+    for fields in ((np.array([0.1, 0.2, 0.3]),), (0.5, [1, 2, 3])):
+        with pytest.raises(ValueError, match=r"must be one number, got shape \(3,\)"):
+            Geometric(*fields)

@@ -37,7 +37,7 @@ from jlc.theory.system import System
 from jlc.theory.target import Mean, Target
 from jlc.theory.training import contours
 from jlc.theory.training.contours import Clock, Contour
-from jlc.theory.training.descent import ARC_POINTS, DescentSolver, stable_rate
+from jlc.theory.training.descent import ARC_POINTS, DescentSolver
 from jlc.theory.training.readout import Readout, TrainedFit, are_trusted
 from jlc.theory.training.solver import ANY_CHAIN, clock_of, fits_at, weight_decay
 from jlc.theory.training.sums import Sum
@@ -73,7 +73,7 @@ class BatchSolver(DescentSolver):
         steps = clock_of(system)
         chain = Chain.of(system, converged=False)
         target = Target.of(system, chain)
-        rate, status = stable_rate(system, chain, status)
+        rate, status = self.stable_rate(system, status)
         decay = None if self.one_pass or self.ridgeless else weight_decay(system)
         noise = _Noise.of(steps, rate, decay, 1 / jnp.asarray(system.training.batch_size), target.mean)
         full_batch = noise._replace(inverse_batch=jnp.zeros(()))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import Floats, is_concrete
+from jlc.numerics.marks import mark
 from jlc.numerics.vmapping import over_rows
 from jlc.problem.checks import WIDTH, numbers
 from jlc.problem.models import Model
@@ -20,6 +21,7 @@ from jlc.theory.chain.paths import states_along
 from jlc.theory.chain.shares import State
 from jlc.theory.chain.solver import ChainSolver, is_resolved
 from jlc.theory.solver import Feature, Result
+from jlc.theory.status import Status
 from jlc.theory.system import System
 from jlc.theory.target import Target
 from jlc.theory.training.contours import Clock, Contour
@@ -46,6 +48,18 @@ class TrainingSolver(ChainSolver):
     def over_points(self, function: Callable[[System], Result], system: System) -> Result:
         shared = along_curves(function, system) if is_eager() and is_concrete(system) else None
         return super().over_points(function, system) if shared is None else shared
+
+    def stable_rate(self, system: System, status: Array) -> tuple[Array, Array]:
+        """The learning rate, or a harmless one in place of one above `largest_rate`, and the status.
+
+        Above the limit the sums are finite and wrong, and every root passes its tests.
+        """
+        assert system.training is not None
+        rate = jnp.asarray(system.training._numbers()["learning_rate"])
+        limit = self.largest_rate(jax.lax.stop_gradient(system))
+        unstable = rate > limit
+        status = jnp.where((status == Status.OK) & unstable, Status.UNSTABLE, status)
+        return mark(rate, ~unstable, limit / 2), conclude(status, limit > 0)
 
 
 def clock_of(system: System) -> Clock:
