@@ -28,7 +28,11 @@ def cells() -> dict[tuple[str, ...], dict[Feature, bool]]:
 def table() -> str:
     rows = [["Method", *COLUMNS.values()], ["---"] * (1 + len(COLUMNS))]
     for method, takes in cells().items():
-        name = " with ".join(re.sub(r"\w+$", r"`\g<0>`", feature) for feature in method) or "The converged fit"
+        name = (
+            " with ".join(re.sub(r"\w+$", r"`\g<0>`", feature) for feature in method)
+            or "the converged least-squares fit"
+        )
+        name = name[0].upper() + name[1:]
         rows.append([name, *("Yes" if taken else "Refused" for taken in takes.values())])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 

@@ -56,6 +56,18 @@ def training(ax: Axes) -> None:
     ax.set(xlabel="time", ylabel="excess error")
 
 
+def classification(ax: Axes) -> None:
+    task = jlc.Task(100, teacher=1, noise_variance=0.25).binary()
+    sizes = np.geomspace(10, 3000, 300)
+    counts = np.geomspace(10, 3000, 12).round()
+    for loss, ridge in ("squared", 1e-3), ("logistic", 1e-3), ("logistic", 0.3):
+        model = jlc.Linear(ridge, loss=loss)
+        (line,) = ax.semilogx(sizes, jlc.predict(task, model, sizes).error_rate, label=f"{loss} loss, ridge {ridge}")
+        ax.plot(counts, jlc.simulate(KEY, task, model, counts, trials=40).error_rate, "o", color=line.get_color())
+    ax.axvline(jlc.separable_samples(task, jlc.Linear()), color="0.5", linestyle=":", label="separable up to here")
+    ax.set(xlabel="samples", ylabel="error rate")
+
+
 def optimize(ax: Axes) -> None:
     task, widths = jlc.Task(100), np.geomspace(10, 1e4, 250)
     errors = jlc.predict(task, jlc.RandomFeatures([widths], prior_variance=4), 50).gibbs_error
@@ -76,7 +88,7 @@ def sweeps(ax: Axes) -> None:
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    for draw in curves, scaling, shift, nonlinear, training, optimize, sweeps:
+    for draw in curves, scaling, shift, nonlinear, training, classification, optimize, sweeps:
         with picture(Path(__file__).with_name(f"{draw.__name__}.png"), "") as axes:
             draw(axes)
             if draw is not sweeps:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jlc.forecasting.forecast import Forecast, forecast
     from jlc.forecasting.measurement import measure
     from jlc.forecasting.pilot import Pilot
+    from jlc.problem.losses import Huber
     from jlc.problem.models import Layer, LearnedFeatures, Linear, Model, RandomFeatures
     from jlc.problem.modes import Spectrum
     from jlc.problem.shifts import Shift
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from jlc.sweeps.sweep import sweep
     from jlc.theory.decomposition import Decomposition, decompose
     from jlc.theory.finite_size import finite_size
+    from jlc.theory.losses.samples import separable_samples
     from jlc.theory.prediction import Prediction, predict
     from jlc.theory.status import Phase, Status
     from jlc.theory.training.rates import max_learning_rate
@@ -34,6 +36,7 @@ __all__ = [
     "Empirical",
     "Forecast",
     "GradientFlow",
+    "Huber",
     "Isotropic",
     "Layer",
     "LearnedFeatures",
@@ -60,6 +63,7 @@ __all__ = [
     "plot",
     "predict",
     "samples_needed",
+    "separable_samples",
     "simulate",
     "sweep",
 ]
@@ -71,6 +75,7 @@ _MODULES = {
     "forecasting.measurement": ["measure"],
     "forecasting.pilot": ["Pilot"],
     "plot": ["plot"],
+    "problem.losses": ["Huber"],
     "problem.models": ["Layer", "LearnedFeatures", "Linear", "Model", "RandomFeatures"],
     "problem.shifts": ["Shift"],
     "problem.modes": ["Spectrum"],
@@ -83,6 +88,7 @@ _MODULES = {
     "sweeps.sweep": ["sweep"],
     "theory.decomposition": ["Decomposition", "decompose"],
     "theory.finite_size": ["finite_size"],
+    "theory.losses.samples": ["separable_samples"],
     "theory.prediction": ["Prediction", "predict"],
     "theory.status": ["Phase", "Status"],
     "theory.training.rates": ["max_learning_rate"],

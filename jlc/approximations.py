@@ -59,6 +59,7 @@ def large_width(task: Task, model: Model, n_samples: Any, order: int = 1) -> Ser
         predict(task, RandomFeatures((Layer(2 * p, depth=m),), 0, model.prior_variance), p) for m in (0, 1)
     )
     assert linear.gibbs_error is not None and linear.zeta is not None
+    assert linear.excess_error is not None and probe.excess_error is not None
     pole = jnp.isinf(linear.excess_error)
     base = jnp.where(pole, 0, linear.excess_error)
     load, spread = (jnp.where(pole, 0, error) - base for error in (probe.excess_error, linear.gibbs_error))
@@ -99,7 +100,7 @@ def power_law(task: Task, model: Model, n_samples: Any) -> Array:
             scope.require(spectrum.decay > 1, "a decay above 1", spectrum.decay)
     for layer in model.layers:
         tied = (layer.width == system.dim) & (system.n_samples == system.dim) & (layer.depth > 0)
-        scope.require(~tied | (task.noise_variance > 0), "noise where n_samples, dim and a width are equal", 0)
+        scope.require(~tied | (task._noise_variance() > 0), "noise where n_samples, dim and a width are equal", 0)
     return scope.finish(_evaluate(_power_law, system))
 
 

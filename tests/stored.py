@@ -49,6 +49,10 @@ def problem(case, magnification=1):
     if test := case.get("test"):
         shift = jlc.Shift(test.get("values", test.get("covariance")), test.get("teacher"), test.get("noise_variance"))
     task = jlc.Task(magnification * case["dim"], spectrum(case), case.get("teacher"), case["noise_variance"], shift)
+    if "outliers" in case:
+        task = task.with_outliers(**case["outliers"])
+    if case.get("labels") == "sign":
+        task = task.binary(case["threshold"])
 
     training = None
     if arguments := case.get("training"):
@@ -57,7 +61,9 @@ def problem(case, magnification=1):
         jlc.Layer(magnification * layer["width"], spectrum(layer), layer.get("depth", 1), layer.get("activation"))
         for layer in case["layers"]
     ]
-    model = MODELS[case["model"]](layers, case["ridge"], case["prior_variance"], training=training)
+    loss = jlc.Huber(case["delta"]) if "delta" in case else case.get("loss", "squared")
+    readout = case["ridge"], case.get("prior_variance", 1), training, loss, case.get("intercept", False)
+    model = MODELS[case["model"]](layers, *readout)
     return task, model, magnification * (case["n_samples"] or float("inf"))
 
 

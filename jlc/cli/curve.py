@@ -9,6 +9,7 @@ import typer
 
 import jlc
 from jlc.cli.flags import METRICS, Metric, Problem, number, number_range, with_problem
+from jlc.cli.losses import default_metric, describe_labels, describe_loss
 from jlc.cli.reports import PICTURES, picture, print_table, show
 from jlc.cli.training import describe_training
 from jlc.files.writing import check_destination, save_columns
@@ -29,7 +30,12 @@ def curve(
             show_default="up to three times the least size",
         ),
     ] = None,
-    metric: Annotated[Metric, typer.Option(help="The error to plot, and to show beside simulation.")] = "excess_error",
+    metric: Annotated[
+        Metric | None,
+        typer.Option(
+            help="The error to plot, and to show beside simulation.", show_default="excess_error, or error_rate"
+        ),
+    ] = None,
     simulate: Annotated[int | None, typer.Option(help="Also run real fits.", metavar="TRIALS", min=2)] = None,
     seed: Annotated[int, typer.Option(help="Seed of the simulation.", min=0, max=2**32 - 1)] = 0,
     output: Annotated[Path | None, typer.Option(help="Save every number, as .csv or .json.")] = None,
@@ -46,6 +52,7 @@ def curve(
     axis, text = _axis(problem, samples)
     given = None if text is None else number_range(f"--{axis}", text, _ROWS)
     task, model = problem.build() if axis == "samples" else problem.build(**{axis: given})
+    metric = metric or default_metric(task)
     require_metric(metric, task, model)
     sizes = _default_sizes(task, model) if given is None else given
     if axis == "samples" and sizes.min() <= 0:
@@ -122,17 +129,19 @@ def _default_sizes(task: "jlc.Task", model: "jlc.Model") -> np.ndarray:
 def _warn_of_the_limit(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, prediction: "jlc.Prediction") -> None:
     """A power law stands for the limit of its list, which is far from the list while few modes are learned."""
     first, spectrum = int(sizes.argmin()), task.spectrum
-    if not isinstance(spectrum, jlc.PowerLaw) or not 1 <= task.dim <= 1e6:
+    if not isinstance(spectrum, jlc.PowerLaw) or not 1 <= task.dim <= 1e6 or prediction.excess_error is None:
         return
     assert prediction.zeta is not None
     if spectrum.decay < 0.5 or not prediction.zeta[first] * sizes[first] < 10 * spectrum.decay:
         return
     listed = jlc.Task(task.dim, jlc.Empirical(spectrum.eigenvalues(round(float(task.dim)))), None, task.noise_variance)
+    if task.outliers is not None:
+        listed = listed.with_outliers(task.outliers.share, task.outliers.variance)
     if task.link is not None:
         listed = listed.with_link(task.link)
     limit = float(prediction.excess_error[first])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        finite = float(jlc.predict(listed, model, sizes[first]).excess_error)
+        finite = np.asarray(jlc.predict(listed, model, sizes[first]).excess_error).item()
     if limit > 1.1 * finite:
         warnings.warn(
             f"--decay is the limit of many modes, which overshoots while few are learned. At {show(sizes[first])} "
@@ -143,7 +152,10 @@ def _warn_of_the_limit(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, 
 
 
 def _describe(task: "jlc.Task", model: "jlc.Model") -> str:
+    from jlc.problem.labels import Clusters
+
     name, data = "Linear model", "Isotropic data"
+    is_clustered = isinstance(task.classes, Clusters)
     if model.layers:
         widths = (
             f"{show(layer.width)}{f'×{show(layer.depth)}' * bool(layer.depth != 1)} {layer.activation or ''}".strip()
@@ -157,15 +169,16 @@ def _describe(task: "jlc.Task", model: "jlc.Model") -> str:
     if isinstance(task.spectrum, jlc.Empirical):
         count, rank = task.spectrum.values.size, np.count_nonzero(task.spectrum.values)
         data = f"{count} eigenvalues" + f" ({rank} nonzero)" * bool(rank < count)
-    if task.teacher is not None:
+    if task.teacher is not None and not is_clustered:
         data += ", fixed target"
     if task.link is not None:
         data += f", {task.link} labels"
     if task.test is not None:
         data += ", shifted test inputs"
-    return (
-        f"{name}, ridge {show(model.ridge)}\n{data}, dim {show(task.dim)}, noise variance {show(task.noise_variance)}"
-    )
+    data += f"{describe_labels(task)}, dim {show(task.dim)}"
+    if not is_clustered:
+        data += f", noise variance {show(task.noise_variance)}"
+    return f"{name}{describe_loss(model)}, ridge {show(model.ridge)}\n{data}"
 
 
 def _print_curve(columns: dict[str, Any], metric: str) -> None:
@@ -187,6 +200,7 @@ def _draw(
         ax.set(xscale="log", yscale="log" if (theory > 0).all() else "linear")
     x, first = np.unique(x, return_index=True)
     marks: dict[str, Any] = {"marker": "o"} if x.size == 1 else {}
+    trials = trials if f"simulated_{metric}" in columns else None
     if trials:
         marks |= {"points": columns[f"simulated_{metric}"], "errors": 2 * columns[f"simulated_{metric}_se"]}
     axis = next(iter(columns))

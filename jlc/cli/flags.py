@@ -14,16 +14,27 @@ import numpy as np
 import typer
 
 import jlc
+from jlc.cli.losses import build_loss, check_clusters, with_labels
 from jlc.cli.tasks import TaskFlags
 from jlc.cli.training import NAMES as TRAINING
 from jlc.cli.training import build_training, check_bounded
 
-Metric = Literal["excess_error", "gibbs_error", "test_error", "train_error"]
+Metric = Literal[
+    "excess_error",
+    "gibbs_error",
+    "test_error",
+    "train_error",
+    "error_rate",
+    "train_error_rate",
+    "bayes_error_rate",
+    "test_loss",
+    "train_loss",
+]
 METRICS: tuple[str, ...] = get_args(Metric)
 
 
-def _flag(panel: str, description: str, **settings: Any) -> Any:
-    return typer.Option(help=description, rich_help_panel=panel, **settings)
+def _flag(panel: str, description: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=description, rich_help_panel=panel, **settings)
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,12 @@ class Problem:
     ] = None
     test_spectrum: Annotated[Path | None, _flag("Task", "File of test variances or a test covariance.")] = None
     noise_variance: Annotated[float, _flag("Task", "Variance of the label noise.")] = 0
+    binary: Annotated[bool, _flag("Labels", "Two classes: the sign of the noisy label.", "--binary")] = False
+    threshold: Annotated[float | None, _flag("Labels", "Where the classes split.", show_default="0")] = None
+    outlier_share: Annotated[float | None, _flag("Labels", "The share of samples with other noise.")] = None
+    outlier_variance: Annotated[float | None, _flag("Labels", "The variance of that noise.")] = None
+    cluster_mean: Annotated[Path | None, _flag("Labels", "File of a mean. The classes are clusters at ± it.")] = None
+    class_share: Annotated[float | None, _flag("Labels", "The positive cluster's share.", show_default="0.5")] = None
     model: Annotated[
         Literal["linear", "random", "learned"] | None,
         _flag("Model", "The kind of features.", show_default="random with a width, else linear"),
@@ -60,6 +77,11 @@ class Problem:
     ] = None
     ridge: Annotated[float, _flag("Model", "Ridge penalty.")] = 0
     prior_variance: Annotated[float, _flag("Model", "Variance of the prior.")] = 1
+    loss: Annotated[
+        Literal["squared", "logistic", "hinge", "squared_hinge", "huber"], _flag("Model", "What the fit minimises.")
+    ] = "squared"
+    delta: Annotated[float | None, _flag("Model", "The residual at which the Huber loss turns linear.")] = None
+    intercept: Annotated[bool, _flag("Model", "Fit an intercept, without a penalty.", "--intercept")] = False
     time: Annotated[
         str | None, _flag("Training", "Gradient flow for this long. A range makes a curve.", metavar="RANGE")
     ] = None
@@ -75,17 +97,24 @@ class Problem:
 
     @functools.cached_property
     def task_flags(self) -> TaskFlags:
-        return TaskFlags(self.spectrum, self.column, self.target_power, self.teacher, self.test_spectrum)
+        return TaskFlags(
+            self.spectrum, self.column, self.target_power, self.teacher, self.test_spectrum, self.cluster_mean
+        )
 
     @property
     def files(self) -> list[Path]:
         """The inputs, which no output may replace."""
-        return [Path(name) for name in (self.spectrum, self.target_power, self.teacher, self.test_spectrum) if name]
+        names = (self.spectrum, self.target_power, self.teacher, self.test_spectrum, self.cluster_mean)
+        return [Path(name) for name in names if name]
 
     def build(self, **changes: Any) -> "tuple[jlc.Task, jlc.Model]":
         """The task and the model. `changes` replace flags, and `width2` is the second layer's width."""
         values = {name: getattr(self, name) for name in self.__dataclass_fields__} | {"width": None} | changes
-        task = self.task_flags.build(values["dim"], values["decay"], values["noise_variance"])
+        check_clusters(values)
+        if self.cluster_mean is None:
+            task = with_labels(self.task_flags.build(values["dim"], values["decay"], values["noise_variance"]), values)
+        else:
+            task = self.task_flags.clusters(values["decay"], _or(values["class_share"], 0.5))
         if self.link is not None:
             task = task.with_link(self.link.strip().lower())
         model = self._model(values)
@@ -98,11 +127,10 @@ class Problem:
         for field in fields(self):
             value = getattr(self, field.name)
             if value != field.default and (field.name not in varied or field.name == "width"):
+                words.append("--" + field.name.replace("_", "-"))
                 text = ",".join(value) if isinstance(value, list) else str(value)
-                words += [
-                    "--" + field.name.replace("_", "-"),
-                    text.removesuffix(".0") if isinstance(value, float) else text,
-                ]
+                if value is not True:
+                    words.append(text.removesuffix(".0") if isinstance(value, float) else text)
         return shlex.join(words)
 
     def _model(self, values: dict[str, Any]) -> "jlc.Model":
@@ -110,6 +138,7 @@ class Problem:
             if isinstance(values[name], str):
                 values[name] = number(f"--{name}", values[name], "one finite number here")
         training = build_training(*(values[name] for name in TRAINING))
+        readout = (values["ridge"], values["prior_variance"], training, build_loss(values), self.intercept)
         shared = values["width"]
         widths = self.widths if shared is None else [shared] * max(1, len(self.widths))
         widths = [values.get(f"width{index}", width) for index, width in enumerate(widths, 1)]
@@ -117,7 +146,7 @@ class Problem:
             described = any(values[name] is not None for name in ("depth", "layer_decay", "activation"))
             if self.model in ("random", "learned") or described:
                 raise ValueError("hidden layers need a width: add --width, such as --width 200")
-            return jlc.Linear(values["ridge"], values["prior_variance"], training)
+            return jlc.Linear(*readout)
         if self.model == "linear":
             raise ValueError("--model linear has no hidden layers, so no width: choose random or learned")
         names = [name.strip().lower() for name in _or(self.activation, "linear").split(",")]
@@ -129,7 +158,7 @@ class Problem:
             for width, name in zip(widths, itertools.cycle(names))
         )
         kind = jlc.LearnedFeatures if self.model == "learned" else jlc.RandomFeatures
-        return kind(layers, values["ridge"], values["prior_variance"], training)
+        return kind(layers, *readout)
 
     def assignment(self, text: str, allowed: tuple[str, ...]) -> tuple[str, str]:
         """Split NAME=VALUES. A name is that of a flag, or a width with its layer's number."""

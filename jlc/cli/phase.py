@@ -8,6 +8,8 @@ import typer
 
 import jlc
 from jlc.cli.flags import METRICS, Metric, Problem, number_range, with_problem
+from jlc.cli.losses import NAMES as LOSS
+from jlc.cli.losses import default_metric
 from jlc.cli.reports import PICTURES, picture, show
 from jlc.cli.training import NAMES as TRAINING
 from jlc.files.writing import check_destination, replacing, save_columns
@@ -22,7 +24,9 @@ def phase(
     x: Annotated[str, typer.Argument(help="The horizontal axis, as NAME=LOW:HIGH:COUNT, such as samples=10:300.")],
     y: Annotated[str, typer.Argument(help="The vertical axis, such as width=10:1000:200:log.")],
     samples: Annotated[float | None, typer.Option(help="The number of samples, unless it is an axis.")] = None,
-    metric: Annotated[Metric, typer.Option(help="The error to plot.")] = "excess_error",
+    metric: Annotated[
+        Metric | None, typer.Option(help="The error to plot.", show_default="excess_error, or error_rate")
+    ] = None,
     output: Annotated[Path | None, typer.Option(help="Save every error, as netCDF (.nc) or .csv.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Save a picture, as .png, .pdf or .svg.")] = None,
     checkpoint: Annotated[Path | None, typer.Option(help="A folder in which to save progress, and resume.")] = None,
@@ -45,8 +49,9 @@ def phase(
     if output and output.suffix.lower() == ".nc":
         check_netcdf(axes)
     # Inside the sweep the axes are traced, where a bad value would only give NaN.
-    for end in np.min, np.max:
-        task, model = problem.build(**{name: end(values) for name, values in axes.items()})
+    corners = [problem.build(**{name: end(values) for name, values in axes.items()}) for end in (np.min, np.max)]
+    metric = metric or default_metric(corners[0][0])
+    for task, model in corners:
         if "depth" in axes:
             model._require_linear("an axis of depths", "give --depth, and vary something else")
         require_metric(metric, task, model)
@@ -88,7 +93,7 @@ def _draw(path: Path, data: Any, axes: dict[str, np.ndarray], metric: str) -> No
 def _read_axes(problem: Problem, x: str, y: str, samples: float | None) -> dict[str, np.ndarray]:
     axes = {}
     for text in (x, y):
-        name, values = problem.assignment(text, (*_NAMES, *TRAINING))
+        name, values = problem.assignment(text, (*_NAMES, *LOSS, *TRAINING))
         if name in axes:
             raise ValueError(f"the two axes must differ, but both are {name}")
         axes[name] = np.unique(number_range(name, values, _POINTS))

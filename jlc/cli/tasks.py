@@ -21,7 +21,13 @@ class TaskFlags:
     """The flags that may name files. Each is read once, however many tasks are built."""
 
     def __init__(
-        self, spectrum: Path | None, column: str | None, power: str | None, teacher: str | None, test: Path | None
+        self,
+        spectrum: Path | None,
+        column: str | None,
+        power: str | None,
+        teacher: str | None,
+        test: Path | None,
+        mean: Path | None,
     ) -> None:
         if spectrum is None and column is not None:
             raise ValueError("--column names a column of the file in --spectrum: give that too")
@@ -33,7 +39,8 @@ class TaskFlags:
         with _naming(test):
             self._shift = None if test is None else jlc.Shift(test_values)
         given = {"--spectrum": self._values, "--target-power": self._power, "--teacher": self._teacher}
-        given["--test-spectrum"] = test_values
+        self._mean = None if mean is None else _read(mean, signed=True)
+        given |= {"--test-spectrum": test_values, "--cluster-mean": self._mean}
         self._lengths = {flag: len(part) for flag, part in given.items() if isinstance(part, np.ndarray)}
         if len(set(self._lengths.values())) > 1:
             listed = " and ".join(f"{flag} has {length}" for flag, length in self._lengths.items())
@@ -41,8 +48,7 @@ class TaskFlags:
 
     def build(self, dim: Any, decay: Any, noise_variance: Any) -> "jlc.Task":
         """`dim` and `decay` may be `None`."""
-        if self._values is not None and decay is not None:
-            raise ValueError("--spectrum and a decay both set the eigenvalues: give one of them")
+        self._check_decay(decay)
         length = next(iter(self._lengths.values()), None)
         dim = (length or 100) if dim is None else dim
         if self._values is not None:
@@ -67,6 +73,18 @@ class TaskFlags:
             kernel = jlc.Task.from_kernel(eigenvalues / eigenvalues.size, power, noise_variance)
             teacher, noise_variance = kernel.teacher, kernel.noise_variance
         return jlc.Task(dim, task.spectrum, teacher, noise_variance, task.test)
+
+    def clusters(self, decay: Any, share: Any) -> "jlc.Task":
+        """The spectrum is that within a class."""
+        assert self._mean is not None
+        self._check_decay(decay)
+        spectrum = jlc.Isotropic() if decay is None else jlc.PowerLaw(decay)
+        covariance = spectrum.eigenvalues(self._mean.size) if self._values is None else self._values
+        return jlc.Task.from_clusters(covariance, self._mean, share)
+
+    def _check_decay(self, decay: Any) -> None:
+        if self._values is not None and decay is not None:
+            raise ValueError("--spectrum and a decay both set the eigenvalues: give one of them")
 
     @functools.cached_property
     def _from_file(self) -> "jlc.Task":

@@ -24,9 +24,14 @@ def build_training(time: Any, steps: Any, learning_rate: Any, batch_size: Any) -
 def check_bounded(task: "jlc.Task", model: "jlc.Model") -> None:
     """Refuse what an unbounded power law rules out, with a remedy in the terms of the flags."""
     decay = task.spectrum.decay if isinstance(task.spectrum, jlc.PowerLaw) else None
-    if (model._is_nonlinear() or task.link is not None) and isinstance(decay, np.ndarray) and decay >= 1:
-        flag = "--activation" if task.link is None else "--link"
-        raise ValueError(f"{flag} needs a finite variance, which --decay lacks from 1 on: add --teacher 0")
+    users = {
+        "--link": task.link is not None,
+        "--activation": model._is_nonlinear(),
+        "--binary": task.classes is not None,
+    }
+    for flag, is_given in users.items():
+        if is_given and isinstance(decay, np.ndarray) and decay >= 1:
+            raise ValueError(f"{flag} needs a finite variance, which --decay lacks from 1 on: add --teacher 0")
     if not isinstance(model.training, jlc.SGD):
         return
     if isinstance(task.spectrum, jlc.PowerLaw):

@@ -101,6 +101,7 @@ def _errors_of_draws(point: _Draws) -> tuple[Array, Array]:
 
     def test_error(teacher: Floats, noise: Floats) -> tuple[Array, Array]:
         prediction = predict(Task(point.dim, point.spectrum, teacher, noise), point.model, point.n_samples)
+        assert prediction.test_error is not None
         return prediction.test_error, prediction.status
 
     errors, statuses = jax.vmap(test_error)(point.teachers, point.noises)

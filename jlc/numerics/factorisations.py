@@ -39,7 +39,14 @@ def _solve_lower(triangle: Array, right: Array) -> Array:
     return jax.lax.linalg.triangular_solve(triangle, right, left_side=True, lower=True)
 
 
+def _solve_positive_definite(matrix: Array, vector: Array) -> Array:
+    triangle = _cholesky(matrix)
+    halfway = _solve_lower(triangle, vector[:, None])
+    return jax.lax.linalg.triangular_solve(triangle, halfway, left_side=True, lower=True, transpose_a=True)[:, 0]
+
+
 cholesky = unbatched_on_cpu(_cholesky)
+solve_positive_definite = unbatched_on_cpu(_solve_positive_definite)
 solve_lower = unbatched_on_cpu(_solve_lower)
 thin_qr = unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.qr(matrix)))
 triangular_factor = unbatched_on_cpu(lambda matrix: jnp.linalg.qr(matrix, mode="r"))

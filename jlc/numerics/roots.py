@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlc.numerics.arrays import Tree, select
+from jlc.numerics.small_matrices import inverse
 from jlc.numerics.tolerances import last_step
 from jlc.numerics.vmapping import any_in_batch, batched_like
 
@@ -110,6 +111,11 @@ LinearSolve = Callable[[Callable[[Array], Array], Array], Array]
 def elementwise(jacobian: Callable[[Array], Array], vector: Array) -> Array:
     """The linear solve for equations that are not coupled."""
     return vector / jacobian(jnp.ones(vector.shape, vector.dtype))
+
+
+def solve_coupled(jacobian: Callable[[Array], Array], vector: Array) -> Array:
+    """The linear solve for a few equations."""
+    return (inverse(jax.vmap(jacobian, out_axes=1)(jnp.eye(vector.size))) * vector).sum(1)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 3))

@@ -11,6 +11,7 @@ from jlc.numerics.arrays import Floats, is_concrete
 from jlc.numerics.records import Record, broadcast, broadcasting, static
 from jlc.problem.activations import Activation, checked_activation, greatest_depth
 from jlc.problem.checks import NON_NEGATIVE, POSITIVE, WIDTH, common_shape, instance, numbers, set_numbers
+from jlc.problem.losses import SQUARED, Huber, Loss, checked_loss
 from jlc.problem.modes import Spectrum
 from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
@@ -57,6 +58,8 @@ class Model(Record):
     ridge: Floats = broadcast(rule=NON_NEGATIVE)
     prior_variance: Floats = broadcast(rule=POSITIVE)
     training: Training | None = None
+    loss: Loss = SQUARED
+    intercept: bool = static(default=False)
     _learns_layers: ClassVar[bool] = False
 
     def __init__(
@@ -65,6 +68,8 @@ class Model(Record):
         ridge: ArrayLike = 0,
         prior_variance: ArrayLike = 1,
         training: Training | None = None,
+        loss: str | Huber = "squared",
+        intercept: bool = False,
     ) -> None:
         if not isinstance(layers, list | tuple):
             raise TypeError(
@@ -74,7 +79,9 @@ class Model(Record):
         layers = tuple(_layer(entry, number) for number, entry in enumerate(layers, 1))
         if training is not None:
             instance("training", training, Training, "GradientFlow(time), SGD(steps, learning_rate) or None")
-        vars(self).update(layers=layers, training=training)
+        if not isinstance(intercept, bool | np.bool_):
+            raise TypeError(f"intercept must be True or False, got {intercept!r:.80}")
+        vars(self).update(layers=layers, training=training, loss=checked_loss(loss), intercept=bool(intercept))
         set_numbers(self, ridge=ridge, prior_variance=prior_variance)
         self._check_training()
 
@@ -87,12 +94,17 @@ class Model(Record):
             raise ValueError("training covers fixed features only, got LearnedFeatures: use RandomFeatures")
 
     def _require_converged(self, what: str) -> None:
-        """Refuse a training where only the converged fit is covered."""
+        """Refuse a training or a loss where only the converged least-squares fit is covered."""
+        if not self._is_least_squares():
+            raise ValueError(f"{what} covers the squared loss only, and takes no intercept=: leave out both")
         if self.training is not None:
             raise ValueError(
                 f"{what} covers the converged fit only, got training={type(self.training).__name__}: "
                 "leave out training, or use predict"
             )
+
+    def _is_least_squares(self) -> bool:
+        return isinstance(self.loss, str) and self.loss == SQUARED and not self.intercept
 
     def _is_nonlinear(self) -> bool:
         return any(layer.activation is not None for layer in self.layers)
@@ -119,10 +131,18 @@ class Linear(Model):
     """Ridge regression, or Bayesian linear regression, on the inputs themselves.
 
     `training` is a `GradientFlow` or an `SGD`, and `None` is the converged fit.
+    `loss` is "squared", "logistic", "hinge", "squared_hinge" or a `Huber`. An `intercept` is not penalised.
     """
 
-    def __init__(self, ridge: ArrayLike = 0, prior_variance: ArrayLike = 1, training: Training | None = None) -> None:
-        super().__init__((), ridge, prior_variance, training)
+    def __init__(
+        self,
+        ridge: ArrayLike = 0,
+        prior_variance: ArrayLike = 1,
+        training: Training | None = None,
+        loss: str | Huber = "squared",
+        intercept: bool = False,
+    ) -> None:
+        super().__init__((), ridge, prior_variance, training, loss, intercept)
 
 
 class RandomFeatures(Model):
@@ -130,6 +150,7 @@ class RandomFeatures(Model):
 
     `layers` is a list or tuple of `Layer` objects, in which a bare number or array is a width.
     `training` is a `GradientFlow` or an `SGD`, and `None` is the converged fit.
+    `loss` is "squared", "logistic", "hinge", "squared_hinge" or a `Huber`. An `intercept` is not penalised.
     """
 
     def __init__(
@@ -138,8 +159,10 @@ class RandomFeatures(Model):
         ridge: ArrayLike = 0,
         prior_variance: ArrayLike = 1,
         training: Training | None = None,
+        loss: str | Huber = "squared",
+        intercept: bool = False,
     ) -> None:
-        super().__init__(layers, ridge, prior_variance, training)
+        super().__init__(layers, ridge, prior_variance, training, loss, intercept)
 
 
 class LearnedFeatures(Model):
@@ -156,8 +179,10 @@ class LearnedFeatures(Model):
         ridge: ArrayLike = 0,
         prior_variance: ArrayLike = 1,
         training: Training | None = None,
+        loss: str | Huber = "squared",
+        intercept: bool = False,
     ) -> None:
-        super().__init__(layers, ridge, prior_variance, training)
+        super().__init__(layers, ridge, prior_variance, training, loss, intercept)
         self._require_linear("LearnedFeatures", "use RandomFeatures")
         for number, layer in enumerate(self.layers, 1):
             spectrum = layer.spectrum
@@ -168,12 +193,20 @@ class LearnedFeatures(Model):
                 )
 
 
+def is_least_squares(task: Task, model: Model) -> bool:
+    """Whether the labels are real, and are fitted by the squared loss with no intercept."""
+    return task.classes is None and model._is_least_squares()
+
+
 def problem_shape(task: Task, model: Model, **others: object) -> tuple[int, ...]:
     """The shape to which every number of a task and a model broadcasts, together with `others`."""
     instance("task", task, Task, "a Task")
     instance("model", model, Model, "a Linear, RandomFeatures or LearnedFeatures model")
     named = others | broadcasting(task) | broadcasting(model) | broadcasting(task.spectrum, " of the task")
-    for owner, part in ("target", task.teacher), ("test", task.test):
+    if task.classes is None and isinstance(model.loss, str) and model.loss in ("logistic", "hinge", "squared_hinge"):
+        raise ValueError(f"the {model.loss} loss needs classes, but the task's labels are real: use task.binary()")
+    parts = {"target": task.teacher, "test": task.test, "classes": task.classes, "outliers": task.outliers}
+    for owner, part in (parts | {"loss": model.loss}).items():
         if isinstance(part, Record):
             named |= broadcasting(part, f" of the {owner}")
     for number, layer in enumerate(model.layers, 1):

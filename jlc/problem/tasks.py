@@ -19,6 +19,7 @@ from jlc.problem.checks import (
     set_numbers,
 )
 from jlc.problem.covariance import diagonalise
+from jlc.problem.labels import Binary, Clusters, Outliers, cluster_modes
 from jlc.problem.modes import ListedTeacher, OwnTarget, Spectrum, Target, TargetPower, coordinates
 from jlc.problem.power_laws import PowerLawModes, PowerLawTarget
 from jlc.problem.shifts import CompressedShift, Shift, ShiftWeights, shift_weights
@@ -50,6 +51,8 @@ class Task(Record):
     noise_variance: Floats = broadcast(rule=NON_NEGATIVE)
     test: Shift | None = None
     link: Activation | None = None
+    outliers: Outliers | None = None
+    classes: Binary | Clusters | None = None
 
     def __init__(
         self,
@@ -67,8 +70,7 @@ class Task(Record):
         if test is not None:
             _check_shift(test, has_teacher=self.teacher is not None)
             _check_directions(test, spectrum)
-        self.test = test
-        self.link = None
+        vars(self).update(test=test, link=None, outliers=None, classes=None)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """Earlier versions compressed the squared teacher, and not its power. In 0.1 the spectrum held that."""
@@ -88,6 +90,31 @@ class Task(Record):
         `function` is "relu", "tanh", "erf", "gelu" or a JAX function of one number. It labels test inputs too.
         """
         return Task._unchecked(**vars(self) | {"link": checked_activation(function, "link")})
+
+    def binary(self, threshold: ArrayLike = 0) -> "Task":
+        """The task with two classes: y = sign(w·x/√dim + noise − threshold)."""
+        self._require_teacher("binary")
+        return Task._unchecked(**vars(self) | {"classes": Binary(threshold)})
+
+    def with_outliers(self, share: ArrayLike, variance: ArrayLike) -> "Task":
+        """The task in which this `share` of the samples has noise of this `variance` instead, in the test too."""
+        self._require_teacher("with_outliers")
+        return Task._unchecked(**vars(self) | {"outliers": Outliers(share, variance)})
+
+    def _require_teacher(self, user: str) -> None:
+        if isinstance(self.classes, Clusters):
+            raise ValueError(f"{user} changes a teacher's labels, but a task from from_clusters has classes of its own")
+
+    def _noise_variance(self) -> Floats:
+        """Of all samples together. It is NaN where a traced number of the outliers is out of range."""
+        if self.outliers is None:
+            return self.noise_variance
+        ordinary, outliers = on_host((self.noise_variance, self.outliers))
+        mean = outliers.mixed_with(ordinary)
+        if is_concrete(mean):
+            return mean
+        valid = rules(Outliers)["share"].holds(outliers.share) & (outliers.variance >= 0) & (ordinary >= 0)
+        return mark(mean, valid, np.nan)
 
     def compress(self) -> "Task":
         """An equivalent task of a few hundred nodes, to reuse in many calls. It cannot be simulated."""
@@ -254,6 +281,17 @@ class Task(Record):
             target_decay = mark(target_decay, valid, np.nan)
         spectrum = PowerLawModes(decay, count, dim if count is None else None)
         return Task(dim, spectrum, PowerLawTarget(target_decay), noise_variance, test)
+
+    @staticmethod
+    def from_clusters(covariance: ArrayLike, mean: ArrayLike, share: ArrayLike = 0.5) -> "Task":
+        """Two classes y = ±1, with inputs x ~ N(y·mean, covariance). This `share` of them has y = 1.
+
+        `covariance` is that within a class, as a matrix or its diagonal. The units are those of `from_kernel`,
+        so `ridge` is the inverse of scikit-learn's `C`.
+        """
+        values, teacher = cluster_modes(covariance, mean)
+        task = Task(values.size, Empirical._unchecked(values=values * values.size, multiplicities=None), teacher)
+        return Task._unchecked(**vars(task) | {"classes": Clusters(share)})
 
     @staticmethod
     def from_data(X: ArrayLike, y: ArrayLike) -> "Task":

@@ -27,7 +27,7 @@ from jlc.search.stages import Best, search
 from jlc.search.variables import SIZES, Ranges, Variable, is_box, read_box, with_values
 from jlc.theory.assembly import assemble
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
-from jlc.theory.prediction import check_metric
+from jlc.theory.prediction import check_metric, require_metric_of
 from jlc.theory.status import Status, warn_of
 from jlc.theory.validity import conclude, sanitise
 
@@ -83,7 +83,7 @@ def optimize(
             `training` adds its fields, such as "time", "steps", "learning_rate" and "batch_size". The
             search keeps the rate so far below `max_learning_rate` that at most 1 in 100 real runs diverge,
             and that limit counts as a bound.
-        metric: "excess_error", "gibbs_error", "test_error", "train_error", or a differentiable
+        metric: The name of an error of `Prediction`, such as "test_error" or "error_rate", or a differentiable
             function of `(task, model, n_samples)` that gives one number for one model.
         cost: "parameters" (all weights), "compute" (all weights × samples seen), "training" (trainable
             weights × samples seen), or a differentiable function of `(model, n_samples)`.
@@ -92,6 +92,8 @@ def optimize(
     """
     questions = () if callable(metric) else check_metric(metric, "a function of (task, model, n_samples)")
     system = assemble(task, model, n_samples, *questions)
+    if not callable(metric):
+        require_metric_of(system, metric)
     variables, low, high = read_box(over, model, integer)
     grid = DepthGrid.of(model, variables, low, high, integer)
     searched = model

@@ -25,7 +25,7 @@ from jlc.search.stable_rates import instability
 from jlc.theory.assembly import assemble_padded
 from jlc.theory.capacities import all_capacities, threshold
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
-from jlc.theory.prediction import check_metric, metric_point
+from jlc.theory.prediction import check_metric, metric_point, require_metric_of
 from jlc.theory.solver import Feature
 from jlc.theory.status import Status, warn_of
 from jlc.theory.system import System
@@ -50,6 +50,7 @@ def samples_needed(task: Task, model: Model, target: ArrayLike, *, metric: str) 
     target = numbers("target", target, NON_NEGATIVE)
     problem_shape(task, model, target=target)
     system, _ = assemble_padded(task, model, 1, *questions)
+    require_metric_of(system, metric)
     question = _Question(replace(system, solver=system.solver.varying({"n_samples"})), target)
     needed, status, ratio = over_points(_last_crossing, question, Batching(least=1, cpu_batch=4), metric=metric)
     return placed(warn_of(status, ratio, needed))
@@ -91,7 +92,7 @@ def _grid(system: System) -> Array:
     if system.max_dof is not None:
         centres = jnp.where(centres < system.dim, centres, system.max_dof * precision().eps / 2)
     log_centres = jnp.log(centres)[:, None]
-    span = -math.log(precision().eps)
+    span = math.log(system.solver.most_samples(system))
     span_below = jnp.maximum(span, log_centres - math.log(_FEWEST_SAMPLES))
 
     def offsets(largest: Array) -> Array:

@@ -20,6 +20,7 @@ from jlc.numerics.arrays import Floats, divide, matmul
 from jlc.numerics.factorisations import thin_svd
 from jlc.numerics.marks import mark
 from jlc.problem.activations import elementwise
+from jlc.problem.labels import Binary, Clusters
 from jlc.simulation.network import RandomLayer, nonlinear_depth, propagate, standard_deviations
 from jlc.simulation.reduction import Source, is_reducible, reduced
 from jlc.simulation.regression import Regression, squared_norms
@@ -75,15 +76,26 @@ class Trial(NamedTuple):
         """From the teacher's outputs w·x/√dim."""
         return signal if self.data.link is None else elementwise(self.data.link, jnp.asarray(signal))
 
-    def labels(self, signal: Array, variates: Array) -> Floats:
-        """From the teacher's outputs, and a standard normal variate for each."""
-        return self.noiseless_labels(signal) + standard_deviations(self.data.noise_variance) * variates
+    def labels(self, signal: Array, variates: Array, key: Array) -> Floats:
+        """From the teacher's outputs, a standard normal variate for each, and the key of their rows."""
+        deviations = standard_deviations(self.data.noise_variance)
+        if (outliers := self.data.outliers) is not None:
+            is_outlier = _coin_flips(key, outliers.share, len(signal))
+            deviations = jnp.where(is_outlier, standard_deviations(outliers.variance), deviations)
+        labels = self.noiseless_labels(signal) + deviations * variates
+        if isinstance(self.data.classes, Binary):
+            return jnp.where(labels > self.data.classes.threshold, 1.0, -1.0)
+        return labels
 
     def training_rows(self, key: Array, count: int) -> tuple[Array, Floats]:
         """Inputs x/√dim from the training distribution, and their noisy labels."""
         table = normal(key, count, self.data.teacher.size + 1)
-        inputs = table[:, :-1] * self._scale_of_every_direction()
-        return inputs, self.labels(matmul(inputs, self.data.teacher), table[:, -1])
+        scale = self._scale_of_every_direction()
+        inputs = table[:, :-1] * scale
+        if isinstance(self.data.classes, Clusters):
+            labels = jnp.where(_coin_flips(key, self.data.classes.share, count), 1.0, -1.0)
+            return inputs + labels[:, None] * scale**2 * self.data.teacher, labels
+        return inputs, self.labels(matmul(inputs, self.data.teacher), table[:, -1], key)
 
     def test_rows(self, count: int) -> tuple[Array, Floats]:
         """Inputs x/√dim from the test distribution, and their noiseless labels."""
@@ -136,6 +148,11 @@ class Trial(NamedTuple):
         return jnp.pad(self.data.scale, (0, self.data.teacher.size - self.data.scale.size))
 
 
+def _coin_flips(key: Array, probability: Floats, count: int) -> Array:
+    """One for each of the rows that were drawn with this key."""
+    return jax.random.uniform(jax.random.fold_in(key, 1), (count,), np.float32) < probability
+
+
 def count_test_rows(training_rows: int) -> int:
     """How many fresh rows measure the error of a nonlinear network."""
     return max(training_rows, FEWEST_TEST_ROWS)
@@ -176,7 +193,7 @@ def _nonlinear_regression(trial: Trial, rows: int) -> tuple[Regression, Floats]:
 def _linear_regression(trial: Trial, rows: int) -> Regression:
     table = normal(trial.keys.training_rows, rows, trial.data.scale.size + 1)
     inputs = table[:, :-1]
-    labels = trial.labels(matmul(inputs, trial.target()), table[:, -1])
+    labels = trial.labels(matmul(inputs, trial.target()), table[:, -1], trial.keys.training_rows)
     if trial.data.test is None:
         return Regression(inputs, labels, propagate(trial.layers, trial.data.scale), trial.rank())
     product = trial.weight_product()
@@ -217,5 +234,5 @@ def _reduced_regression(trial: Trial, rows: int) -> tuple[Regression, Array]:
     inputs, mixing, target, hidden_variance = reduced(source)
     if trial.layers:
         mixing = propagate(trial.layers[1:], trial.layers[0].repeats(mixing))
-    labels = trial.labels(matmul(inputs, target), inputs_at(jnp.array([dim]))[:, 0])
+    labels = trial.labels(matmul(inputs, target), inputs_at(jnp.array([dim]))[:, 0], trial.keys.training_rows)
     return Regression(inputs, labels, mixing, trial.rank(), hidden_variance=hidden_variance), target

@@ -53,7 +53,7 @@ def _cholesky_trial(key: Array, setup: Setup[FitSetup], wanted: Array, layout: L
     resolved = errors.rounding <= _MOST_ROUNDING * errors.excess
     if setup.data.link is None and not nonlinear_depth(setup.layers):
         # These fits find the teacher itself, if they can reach it. No method would resolve an error of 0.
-        resolved |= (setup.data.noise_variance == 0) & (readout.ridge == 0) & (readout.n_samples >= problem.rank)
+        resolved |= (setup.data.mean_noise_variance() == 0) & (readout.ridge == 0) & (readout.n_samples >= problem.rank)
     return Outcome(values, ok & resolved)
 
 

@@ -70,7 +70,7 @@ def draw_learner(trial: Trial, n_samples: Floats, layout: Layout[RunLayout]) -> 
         training = mean_of_first(n_samples, *sample(trial, linear, trial.keys.training_rows, layout.rows))
     else:
         unshifted = test if trial.data.test is None else _unshifted_test(trial, linear)
-        training = unshifted._replace(constant=unshifted.constant + trial.data.noise_variance)
+        training = unshifted._replace(constant=unshifted.constant + trial.data.mean_noise_variance())
     return Learner(training, test, linear)
 
 
@@ -83,7 +83,7 @@ def sample(trial: Trial, linear: LinearFeatures | None, key: Array, count: int) 
     z = table[:, 2:]
     features = z * linear.mixing if linear.mixing.ndim == 1 else matmul(z, linear.mixing)
     signal = matmul(z, linear.target) + standard_deviations(linear.beyond) * table[:, 1]
-    return features, trial.labels(signal, table[:, 0])
+    return features, trial.labels(signal, table[:, 0], key)
 
 
 def _nonlinear_test(trial: Trial, layout: Layout[RunLayout]) -> tuple[None, Rows]:
@@ -115,7 +115,7 @@ def _linear_test(trial: Trial, layout: Layout[RunLayout]) -> tuple[LinearFeature
 def _unshifted_test(trial: Trial, linear: LinearFeatures | None) -> Rows:
     """The excess error on the training distribution."""
     if linear is None:
-        noiseless = trial._replace(data=trial.data._replace(noise_variance=jnp.zeros(())))
+        noiseless = trial._replace(data=trial.data._replace(noise_variance=jnp.zeros(()), outliers=None))
         return mean_of_first(FEWEST_TEST_ROWS, *sample(noiseless, None, trial.keys.training_rows, FEWEST_TEST_ROWS))
     slope, unlearnable = trial.linear_part(squared_norms(linear.target) + linear.beyond)
     unreachable = slope**2 * linear.beyond + unlearnable

@@ -17,7 +17,8 @@ from numpy.typing import ArrayLike
 from jlc.numerics.arrays import Floats, is_concrete, namespace, precision
 from jlc.numerics.records import Record, broadcasting, core_ndims, rules
 from jlc.problem.checks import counts, numbers
-from jlc.problem.models import Model, problem_shape
+from jlc.problem.losses import pointwise
+from jlc.problem.models import Model, is_least_squares, problem_shape
 from jlc.problem.spectra import Isotropic
 from jlc.problem.tasks import Task
 from jlc.problem.training import Training
@@ -27,11 +28,12 @@ from jlc.simulation.drawing import count_test_rows
 from jlc.simulation.fitting import fit_methods
 from jlc.simulation.jobs import MOST_STEPS, Experiment, Method
 from jlc.simulation.listing import Level, list_data, list_distinct_units, list_teacher, list_units, list_variances
+from jlc.simulation.losses import TEST_ROWS, loss_trial
 from jlc.simulation.network import Units, nonlinear_depth
 from jlc.simulation.optimisers import traits_of
 from jlc.simulation.reduction import BLOCK, is_reducible
 from jlc.simulation.scale_prior import scale_prior
-from jlc.simulation.setups import FitLayout, FitSetup, Layout, RunLayout, RunSetup, Setup
+from jlc.simulation.setups import FitLayout, FitSetup, Layout, LossLayout, LossSetup, RunLayout, RunSetup, Setup
 from jlc.simulation.training import flow_trial, stepped_trial
 
 Tree = TypeVar("Tree")
@@ -92,8 +94,8 @@ class _Readouts(NamedTuple):
     """How some setups find their readouts."""
 
     methods: tuple[Method, ...]
-    setups: FitSetup | RunSetup
-    layout: FitLayout | RunLayout
+    setups: FitSetup | LossSetup | RunSetup
+    layout: FitLayout | LossLayout | RunLayout
 
 
 def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
@@ -106,10 +108,14 @@ def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
     if math.prod(shape) == 0:
         return Plan([], np.zeros(shape, int))
 
-    if training is None:
+    runs = None
+    convex_fits = None
+    if not is_least_squares(task, model):
+        grid, convex_fits = _convex_fits(task, model, n_samples)
+        samples = convex_fits.n_samples
+    elif training is None:
         grid = _Grid.of(shape, problem_shape(task, model))
         samples = grid.curves(n_samples)
-        runs = None
     else:
         grid, runs = _runs(task, model, training, n_samples)
         samples = runs.n_samples[:, None]
@@ -136,6 +142,8 @@ def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
 
         inputs, *hidden = of_members(levels)
         data = list_data(task, inputs, of_members(teacher), of_members(noise))
+        outliers, classes = of_members(jax.tree.map(grid.rows, (task.outliers, task.classes)))
+        data = data._replace(outliers=outliers, classes=classes)
         present = [(level, layer) for level, layer in zip(hidden, model.layers, strict=True) if level.depth[0] > 0]
         fixed = [] if model._learns_layers else present
         # A rotation of the readout, which merging equal units is, changes no converged fit.
@@ -143,7 +151,9 @@ def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
         to_units = list_distinct_units if rotates else list_units
         layers = tuple(to_units(level, layer.activation) for level, layer in fixed)
 
-        if runs is None:
+        if convex_fits is not None:
+            readouts = _Readouts((loss_trial,), of_members(convex_fits), LossLayout(model.intercept))
+        elif runs is None:
             learned = [level for level, _ in present] if model._learns_layers else []
             drawn = [inputs, *(level for level, _ in fixed)]
             readouts = _plan_fits(*of_members((samples, ridge, prior)), drawn, layers, learned)
@@ -264,6 +274,22 @@ def _rounded_up(count: int, bound: int) -> int:
     return math.ceil(quarters * bound / 4)
 
 
+def _convex_fits(task: Task, model: Model, n_samples: np.ndarray) -> tuple[_Grid, LossSetup]:
+    """The grid whose curves run up the sample counts, and the fits of each of its setups."""
+    uncovered = {
+        "LearnedFeatures": model._learns_layers,
+        "a training": model.training is not None,
+        "a shifted test covariance or teacher": _is_shifted(task),
+        "a link": task.link is not None,
+    }
+    for name, is_present in uncovered.items():
+        if is_present:
+            raise ValueError(f"simulate does not cover classes, a loss or an intercept with {name}: leave one out")
+    grid = _Grid.of(problem_shape(task, model, n_samples=n_samples), problem_shape(task, model)).sorted_by(n_samples)
+    ridge, loss, test_noise = jax.tree.map(grid.rows, (model.ridge, pointwise(model.loss), task._test_noise()))
+    return grid, LossSetup(grid.curves(n_samples), ridge, loss, test_noise)
+
+
 def _whole_or_infinite(n_samples: ArrayLike) -> np.ndarray:
     if not is_concrete(n_samples):
         return counts("n_samples", n_samples)
@@ -333,7 +359,10 @@ def _trial_bytes(
         widths = []
     entries = 8 * dim + (3 * dim**2 if _is_shifted(task) else 0)
 
-    if model._is_nonlinear():
+    if not is_least_squares(task, model):
+        columns = max([dim, *widths])
+        entries += 3 * TEST_ROWS * columns
+    elif model._is_nonlinear():
         columns = max([dim, *widths])
         rows += count_test_rows(rows)
     elif model.training is not None:

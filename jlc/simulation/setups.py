@@ -11,6 +11,8 @@ from jax import Array
 
 from jlc.numerics.arrays import Floats
 from jlc.problem.activations import ScalarFunction
+from jlc.problem.labels import Binary, Clusters, Outliers
+from jlc.problem.losses import Pointwise
 from jlc.problem.training import Training
 from jlc.simulation.network import Units
 from jlc.simulation.scale_prior import ScalePrior
@@ -35,6 +37,11 @@ class Data(NamedTuple):
     noise_variance: Floats
     link: ScalarFunction | None
     test: TestDistribution | None
+    outliers: Outliers | None = None
+    classes: Binary | Clusters | None = None
+
+    def mean_noise_variance(self) -> Floats:
+        return self.noise_variance if self.outliers is None else self.outliers.mixed_with(self.noise_variance)
 
 
 class FitSetup(NamedTuple):
@@ -63,6 +70,21 @@ class FitLayout(NamedTuple):
     """Whether these are learned features with a ridge that may be positive."""
 
 
+class LossSetup(NamedTuple):
+    """A convex fit at each of a rising list of sample counts."""
+
+    n_samples: Floats
+    ridge: Floats
+    loss: Pointwise
+    test_noise: Floats | None
+
+
+class LossLayout(NamedTuple):
+    """What the convex fits of one compiled program have in common."""
+
+    intercept: bool
+
+
 class RunSetup(NamedTuple):
     """One run of training, measured along the way."""
 
@@ -85,8 +107,8 @@ class RunLayout(NamedTuple):
     """Whether the steps are so many that rounding each would add up."""
 
 
-Readout = TypeVar("Readout", bound=FitSetup | RunSetup)
-ReadoutLayout = TypeVar("ReadoutLayout", bound=FitLayout | RunLayout)
+Readout = TypeVar("Readout", bound=FitSetup | LossSetup | RunSetup)
+ReadoutLayout = TypeVar("ReadoutLayout", bound=FitLayout | LossLayout | RunLayout)
 
 
 class Setup(NamedTuple, Generic[Readout]):
@@ -119,3 +141,16 @@ class Errors(NamedTuple):
     train: Array
     rounding: Array
     """An estimate of the mean square that rounding adds to each of the others."""
+
+
+class LossErrors(NamedTuple):
+    """What a convex fit measures. The first two are for real labels, and the rates for classes."""
+
+    excess: Array
+    train: Array
+    error_rate: Array
+    train_error_rate: Array
+    test_loss: Array
+    train_loss: Array
+    unbounded: Array
+    """1 where the weights grow without bound, and the test loss with them."""

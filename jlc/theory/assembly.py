@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 # Importing a solver is what makes it known.
 import jlc.theory.learned
 import jlc.theory.linear
+import jlc.theory.losses.solver
 import jlc.theory.nonlinear.solver
 import jlc.theory.training.batches
 import jlc.theory.training.descent
@@ -18,6 +19,7 @@ from jlc.problem.models import Layer, Model, problem_shape
 from jlc.problem.tasks import Task
 from jlc.runtime.compiling import is_eager
 from jlc.theory.labels import labels_of
+from jlc.theory.losses.problem import loss_problem
 from jlc.theory.nonlinear.layers import nonlinear_layers
 from jlc.theory.solver import Feature, Solver, features_of, solver_for
 from jlc.theory.system import Stack, System
@@ -76,7 +78,7 @@ def _assemble(
         "teacher": task._teacher_scale(),
         "n_samples": samples,
         "dim": task._size(),
-        "noise_variance": task.noise_variance,
+        "noise_variance": task._noise_variance(),
         "ridge": model.ridge,
         "prior_variance": model.prior_variance,
         "widths": side_by_side([layer.width for layer in layers]),
@@ -93,6 +95,7 @@ def _assemble(
         training=model.training,
         nonlinear=nonlinear,
         labels=labels_of(task, shift) if needs_labels else None,
+        loss=loss_problem(task, model) if Feature.LOSS in features else None,
         **given,
     )
     return system, places

@@ -9,7 +9,6 @@ t = −log y, and needs no solve inside it. Without a ridge y is 0, and t is log
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -20,7 +19,7 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import Floats, precision
-from jlc.numerics.roots import Probe, find_root, implicit
+from jlc.numerics.roots import Probe, find_root, implicit, solve_coupled
 from jlc.numerics.tolerances import last_step, least_accuracy
 from jlc.problem.models import Model
 from jlc.runtime.batching import Batching
@@ -104,7 +103,7 @@ def solve_learned(system: System) -> Learned:
     interior = jnp.abs(log_scale) < bound - 1
     y = jnp.where(frozen_equation.ridgeless | (-t < log_y_range()[0]), 0, jnp.exp(-t))
     root = jnp.stack([y, jnp.where(interior, v, 0)])
-    y, v = implicit(_residuals, root, (system, equation, nearby.estimates), _solve_two_by_two)
+    y, v = implicit(_residuals, root, (system, equation, nearby.estimates), solve_coupled)
     # The search gives C more accurately than v does, so v supplies only its derivatives.
     by_factors = Layers.of(system.widths, system.depths).log_scale(v)
     change = jnp.where(interior, by_factors - jax.lax.stop_gradient(by_factors), 0)
@@ -184,9 +183,3 @@ def _residuals(root: Array, parameters: tuple[System, Equation, Estimates]) -> A
     linear = equation._replace(ridge=equation.ridge * jnp.exp(-log_scale))
     balance = _balance(system, Solution(linear, y, linear.moments(y, estimates), jnp.array(True)), log_scale)
     return jnp.stack([linear.residual(y, estimates), layers.residual(v, balance)])
-
-
-def _solve_two_by_two(jacobian: Callable[[Array], Array], vector: Array) -> Array:
-    (a, c), (b, d) = jax.vmap(jacobian)(jnp.eye(2))
-    second = (vector[1] - c / a * vector[0]) / (d - c / a * b)
-    return jnp.stack([(vector[0] - b * second) / a, second])

@@ -9,30 +9,40 @@ from numpy.typing import ArrayLike
 from jlc.numerics.records import Outcome
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
-from jlc.theory.assembly import assemble_padded
+from jlc.theory.assembly import assemble, assemble_padded
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
-from jlc.theory.solver import Feature, Fit, features_of, solver_for
+from jlc.theory.solver import Feature, Fit
 from jlc.theory.status import Phase, Status, warn_of
 from jlc.theory.system import System
 from jlc.theory.validity import sanitise, within_range
 
-METRICS = ("excess_error", "gibbs_error", "test_error", "train_error")
+METRICS = (
+    "excess_error",
+    "gibbs_error",
+    "test_error",
+    "train_error",
+    "error_rate",
+    "train_error_rate",
+    "bayes_error_rate",
+    "test_loss",
+    "train_loss",
+)
 
 
 class Prediction(Outcome):
     """Errors in the limit of large sizes, with the solution behind them.
 
-    A model with a `training` has no posterior and no single ridge, so its `gibbs_error`, `zeta`,
-    `kappa`, `mu` and `prior_scale` are `None`.
+    A field without meaning is `None`. Classes have error rates and losses in place of the squared errors.
+    Only the converged least-squares fit has a posterior, and so `gibbs_error`, `kappa`, `mu` and `prior_scale`.
     """
 
-    excess_error: Array
+    excess_error: Array | None
     """The excess risk of the ridge fit, which is the posterior mean. Paper B's ε."""
     gibbs_error: Array | None
     """The excess risk of one sample from the posterior. Paper A's ε."""
-    test_error: Array
+    test_error: Array | None
     """`excess_error` plus the noise variance."""
-    train_error: Array
+    train_error: Array | None
     phase: Array = eqx.field(metadata={"names": Phase})
     """Values of `Phase`."""
     zeta: Array | None
@@ -50,6 +60,14 @@ class Prediction(Outcome):
     """Values of `Status`."""
     equivalence_ratio: Array | None = None
     """With nonlinear layers: how far their inputs are from normal. Above 0.1, check the errors with `simulate`."""
+    error_rate: Array | None = None
+    """The share of test samples that are put in the wrong class."""
+    train_error_rate: Array | None = None
+    bayes_error_rate: Array | None = None
+    """The least error rate of any classifier."""
+    test_loss: Array | None = None
+    """The mean loss, without the ridge's penalty. Plain least squares has `test_error` instead, which is twice that."""
+    train_loss: Array | None = None
 
 
 def check_metric(metric: object, *others: str) -> tuple[Feature, ...]:
@@ -61,7 +79,14 @@ def check_metric(metric: object, *others: str) -> tuple[Feature, ...]:
 
 def require_metric(metric: str, task: Task, model: Model) -> None:
     """Refuse an error that a prediction for this problem would lack."""
-    solver_for(features_of(task, model).union(check_metric(metric)))
+    require_metric_of(assemble(task, model, 1, *check_metric(metric)), metric)
+
+
+def require_metric_of(system: System, metric: str) -> None:
+    """The same, for a system that was assembled with what `check_metric` asks for."""
+    metrics = system.solver.metrics(system)
+    if metric != "gibbs_error" and metric not in metrics:
+        raise ValueError(f"{metric} has no meaning for these labels and this loss: choose {', '.join(metrics)}")
 
 
 def predict(task: Task, model: Model, n_samples: ArrayLike) -> Prediction:
@@ -96,13 +121,15 @@ def predict_point(system: System) -> Prediction:
     system, status = sanitise(system)
     fit = fit_point(system, status)
     ratio = equivalence_ratio(system)
+    errors = {metric: fit.error(metric) for metric in system.solver.metrics(system)}
     return Prediction(
-        excess_error=fit.error("excess_error"),
-        test_error=fit.error("test_error"),
-        train_error=fit.error("train_error"),
+        excess_error=errors.pop("excess_error", None),
+        test_error=errors.pop("test_error", None),
+        train_error=errors.pop("train_error", None),
         phase=fit.phase,
         status=fit.status,
         equivalence_ratio=None if ratio is None else jnp.asarray(ratio),
+        **errors,
         **fit.details()._asdict(),
     )
 

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeVar
 import jax.numpy as jnp
 from jax import Array
 
-from jlc.numerics.arrays import Floats
+from jlc.numerics.arrays import Floats, precision
 from jlc.numerics.measures import Measure
-from jlc.problem.models import Model
+from jlc.problem.models import Model, is_least_squares
 from jlc.problem.spectra import ListedTeacher, Spectrum
 from jlc.problem.tasks import Task
 from jlc.runtime.batching import Batching, over_points
@@ -33,9 +33,10 @@ class Feature(enum.StrEnum):
 
     LEARNED = "LearnedFeatures"
     NONLINEAR = "nonlinear layers"
-    SHIFT = "a test covariance or teacher"
+    SHIFT = "a shifted test covariance or teacher"
     LINK = "a link"
     BATCHES = "a batch_size"
+    LOSS = "classes, a loss or an intercept"
     POSTERIOR = "gibbs_error"
     PARTS = "decompose"
     STABILITY = "max_learning_rate"
@@ -43,6 +44,8 @@ class Feature(enum.StrEnum):
 
 _QUESTIONS = (Feature.POSTERIOR, Feature.PARTS, Feature.STABILITY)
 _ADVICE: dict[str, str] = {
+    Feature.LOSS: "these have a theory for the errors of a converged fit of fixed features only. Leave out "
+    "any training, shift or link, and use predict with Linear or RandomFeatures",
     Feature.POSTERIOR: "gibbs_error needs a posterior, which only the converged fit has. Use excess_error",
     Feature.PARTS: "use predict for the whole error. Its parts need fixed features, and no batches",
     Feature.LEARNED: "use RandomFeatures",
@@ -69,9 +72,9 @@ class Fit(abc.ABC):
     def error(self, metric: str) -> Array:
         """A field of `Prediction`."""
 
-    @abc.abstractmethod
     def parts(self) -> tuple[Array, ...]:
-        """The fields of `Decomposition`."""
+        """The fields of `Decomposition`, if its solver supports `Feature.PARTS`."""
+        raise NotImplementedError
 
     def details(self) -> Details:
         return Details()
@@ -113,6 +116,14 @@ class Solver(abc.ABC):
         """`function` at each point of a system whose numbers broadcast."""
         return over_points(function, system, self.batching)
 
+    def metrics(self, system: "System") -> tuple[str, ...]:
+        """The errors that its fits have, besides that of a posterior."""
+        return ("excess_error", "test_error", "train_error")
+
+    def most_samples(self, system: "System") -> float:
+        """How many times the least capacity the samples can be, within the precision."""
+        return 1 / float(precision().eps)
+
     def largest_rate(self, system: "System") -> Array:
         """At one point, if it supports `Feature.STABILITY`."""
         raise NotImplementedError
@@ -129,6 +140,7 @@ def features_of(task: Task, model: Model) -> frozenset[str]:
         Feature.NONLINEAR: model._is_nonlinear(),
         Feature.SHIFT: task.test is not None and task.test._moves_inputs_or_teacher(),
         Feature.LINK: task.link is not None,
+        Feature.LOSS: not is_least_squares(task, model),
         Feature.BATCHES: getattr(model.training, "batch_size", None) is not None,
         type(model.training).__name__: model.training is not None,
     }
@@ -151,7 +163,7 @@ def solver_for(features: frozenset[str]) -> type[Solver]:
     ordered = sorted(features, key=lambda feature: (feature not in _QUESTIONS, feature))
     subsets = (subset for size in range(1, len(ordered) + 1) for subset in itertools.combinations(ordered, size))
     first, *others = next((subset for subset in subsets if not combine(*subset)), ordered)
-    advice = _ADVICE.get(first, "use simulate")
+    advice = next((advice for feature, advice in _ADVICE.items() if feature in (first, *others)), "use simulate")
     raise refusal(first, others, advice) if others else refusal("the theory", [first], advice)
 
 

@@ -12,6 +12,7 @@ from jlc.problem.shifts import Shift, ShiftWeights
 from jlc.problem.tasks import Task
 from jlc.problem.training import Training
 from jlc.theory.labels import Labels
+from jlc.theory.losses.problem import LossProblem
 from jlc.theory.nonlinear.layers import NonlinearLayers
 from jlc.theory.solver import Solver
 
@@ -37,6 +38,7 @@ class System:
     n_samples: Array = broadcast(rule=SAMPLES)
     dim: Array = broadcast(rule=rules(Task)["dim"])
     noise_variance: Array = broadcast(rule=rules(Task)["noise_variance"])
+    """Of all training labels, outliers included."""
     ridge: Array = broadcast(rule=rules(Model)["ridge"])
     prior_variance: Array = broadcast(rule=rules(Model)["prior_variance"])
     widths: Array = broadcast(1, rule=rules(Layer)["width"])
@@ -54,6 +56,7 @@ class System:
     """A time or a number of steps close to the training's, if its neighbours on a curve share their work."""
     nonlinear: NonlinearLayers | None = None
     labels: Labels | None = None
+    loss: LossProblem | None = None
 
     @property
     def noise_floor(self) -> Array:

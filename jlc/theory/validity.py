@@ -44,6 +44,10 @@ def sanitise(system: System) -> tuple[System, Array]:
         training = system.training._with(**within_rules(system.training))
         clean = replace(clean, training=training, n_samples=require(clean.n_samples, clean.n_samples > 0))
 
+    if system.loss is not None:
+        loss = replace(system.loss.loss, **within_rules(system.loss.loss))
+        clean = replace(clean, loss=replace(system.loss, loss=loss, **within_rules(system.loss)))
+
     levels = (system.data, *system.stacks)
     tails = [stack.measure.tail_decay() for stack in levels]
     if not is_concrete(tails):

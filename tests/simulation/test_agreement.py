@@ -39,12 +39,14 @@ class Case(NamedTuple):
     metrics: tuple = ("excess_error", "gibbs_error", "train_error")
     within: float | None = None
     """The greatest relative gap, sampling error included."""
+    points: float | None = None
+    """The same for rates, as a plain difference."""
 
 
 def assert_agreement(case, monkeypatch):
     problem = case.task, case.model, case.n_samples
     theory = jlc.predict(*problem)
-    if case.within is not None:
+    if case.within or case.points:
         # These trials take longer to run than to compile, so they are optimised. XLA has read its own flags by now.
         monkeypatch.setenv("XLA_FLAGS", "")
     result = jlc.simulate(jax.random.key(0), *problem, trials=case.trials)
@@ -54,8 +56,11 @@ def assert_agreement(case, monkeypatch):
         mean = getattr(result, metric)
         error = getattr(result, f"{metric}_se")
         # Training errors are 0 where the samples are interpolated.
-        rounding = 1e-12 * theory.test_error
-        if case.within is None:
+        rounding = 0 if theory.test_error is None else 1e-12 * theory.test_error
+        if metric.endswith("rate"):
+            allowed = np.full(expected.shape, case.points)
+            greatest_error = allowed / 2
+        elif case.within is None:
             greatest_error = 0.04 * expected
             allowed = 4 * error + case.bias / np.asarray(case.n_samples) * expected
         else:
@@ -152,6 +157,33 @@ CASES |= {
     "no noise, one to three tanh layers": noiseless(
         MODES[:100] ** -0.5, Layer(400, depth=np.c_[[1, 2, 3]], activation="tanh"), (60, 200)
     ),
+}
+
+
+def classified(task, layers, loss, intercept=True, ridge=0.1, trials=24):
+    model = RandomFeatures(layers, ridge, loss=loss, intercept=intercept)
+    return Case(task, model, (150, 600), trials=trials, metrics=("error_rate", "train_error_rate"), points=0.01)
+
+
+UNEQUAL = PLAIN.binary(0.5)
+SPOILT = PLAIN.with_outliers(0.1, 10)
+CLUSTERS = Task.from_clusters(np.repeat([1.5, 0.5], 100), np.full(200, 0.08), share=0.3)
+
+CASES |= {
+    "logistic": classified(UNEQUAL, [300], "logistic"),
+    "logistic, no ridge": classified(UNEQUAL, [300], "logistic", ridge=0),
+    "hinge": classified(UNEQUAL, [300], "hinge"),
+    "squared hinge": classified(UNEQUAL, [300], "squared_hinge"),
+    "squared loss on classes": classified(UNEQUAL, [300], "squared"),
+    "Huber loss on classes": classified(UNEQUAL, [300], jlc.Huber(0.5)),
+    "logistic, ReLU, no intercept": classified(UNEQUAL, [RELU], "logistic", intercept=False),
+    "hinge, tanh, outliers": classified(SPOILT.binary(), [TANH], "hinge", intercept=False),
+    "logistic, clusters": classified(CLUSTERS, [], "logistic", ridge=10),
+    "Huber, outliers": converged(SPOILT, [])._replace(
+        model=Linear(0.1, loss=jlc.Huber(0.7)), metrics=("excess_error", "train_error", "test_loss", "train_loss")
+    ),
+    "squared, outliers": converged(SPOILT, [300]),
+    "outliers, many passes": trained(SPOILT, [300], BATCHES),
 }
 QUICK = "singular covariance, random teacher"
 

@@ -20,6 +20,7 @@ METHODS = {
     ("GradientFlow",): lambda layers: jlc.RandomFeatures(layers, 0.1, training=jlc.GradientFlow(30)),
     ("SGD",): lambda layers: jlc.RandomFeatures(layers, 0.1, training=jlc.SGD(30, 1)),
     ("SGD", "a batch_size"): lambda layers: jlc.RandomFeatures(layers, training=jlc.SGD(30, 1, 4)),
+    (Feature.LOSS,): lambda layers: jlc.RandomFeatures(layers, 0.1, loss=jlc.Huber(1)),
 }
 VALUES = [2, 0.5]
 SIZES = [60, 400]

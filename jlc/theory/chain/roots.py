@@ -37,6 +37,17 @@ class Residuals(NamedTuple):
     ridge: Array
 
 
+class GivenY(NamedTuple):
+    """In place of a ridge: the top's y. If the chain is `closed`, that is 0, and a ridge gives it a derivative."""
+
+    log_y: Array
+    z_capacity: Array
+
+
+Given = Array | GivenY
+"""What fixes the chain. An array is z·Z at the top, which is finite for any number of samples."""
+
+
 class _Means(NamedTuple):
     """Over the units of each level."""
 
@@ -121,8 +132,8 @@ class Jacobian(NamedTuple):
         return jnp.append(d_y, d_h)
 
 
-def linearise(chain: Chain, unknowns: Array, z_capacity: Array) -> tuple[Residuals, Jacobian]:
-    """The equations at trial `unknowns`. `z_capacity` is z·Z at the top, which is finite for any number of samples."""
+def linearise(chain: Chain, unknowns: Array, given: Given) -> tuple[Residuals, Jacobian]:
+    """The equations at trial `unknowns`."""
     state = State.of(chain, unknowns)
     means, link_means = _means(chain, state)
     y = state.y
@@ -133,7 +144,7 @@ def linearise(chain: Chain, unknowns: Array, z_capacity: Array) -> tuple[Residua
     h_by_y = (means.X * means.HH - means.H * means.XH) * inverse * chain.at_levels(pace)
     left_out = vanishes(chain) & (not jnp.iscomplexobj(y))
     q_by_y = chain.by_stage(chain.depth * _log_one_minus_df_by_y(chain.gap, chain.at_levels(y), left_out)) * pace
-    ridge, ridge_by_q, ridge_by_y = _ridge_equation(chain, state, unknowns[y.size - 1], z_capacity)
+    ridge, ridge_by_q, ridge_by_y = _ridge_equation(chain, state, unknowns[y.size - 1], given)
     residuals = Residuals(jnp.zeros(0), log(means.X / means.H), ridge)
     none = jnp.zeros(0)
     jacobian = Jacobian(
@@ -173,8 +184,9 @@ def vanishing_order(chain: Chain) -> Array:
     return jnp.where(vanishes(chain), chain.depth, 0).sum()
 
 
-def _ridge_equation(chain: Chain, state: State, top_unknown: Array, z_capacity: Array) -> tuple[Array, Array, Array]:
+def _ridge_equation(chain: Chain, state: State, top_unknown: Array, given: Given) -> tuple[Array, Array, Array]:
     """Its residual, and the derivatives of that in log q and in the top's unknown."""
+    z_capacity = given.z_capacity if isinstance(given, GivenY) else given
     y = state.y[-1]
     log_q = state.log_q[-1]
     samples = chain.samples
@@ -188,11 +200,13 @@ def _ridge_equation(chain: Chain, state: State, top_unknown: Array, z_capacity: 
     order = vanishing_order(chain) + samples.pinned
     log_rest = log_q + jnp.log(jnp.where(samples.pinned | (slack == 0), 1, slack))
     rest_by_y = (_log_one_minus_df_by_y(samples, y, samples.pinned) + 1) * y / (1 + y)
+    at_zero = ridge_residual(y, z_capacity, order, log_rest + (1 - order) * jnp.log1p(y))
+    if_closed = (at_zero, y, rest_by_y + 1 / (1 + y))
+    if isinstance(given, GivenY):
+        return select(chain.closed, if_closed, (top_unknown - given.log_y, 0.0, 1.0))
     log_target = jnp.log(jnp.where(chain.closed, 1, z_capacity))
     residual = log_rest + order * top_unknown - (order - 1) * jnp.log1p(y) - log_target
-    at_zero = ridge_residual(y, z_capacity, order, log_rest + (1 - order) * jnp.log1p(y))
-    by_y = rest_by_y + order / (1 + y)
-    return select(chain.closed, (at_zero, y, rest_by_y + 1 / (1 + y)), (residual, 1.0, by_y))
+    return select(chain.closed, if_closed, (residual, 1.0, rest_by_y + order / (1 + y)))
 
 
 def _means(chain: Chain, state: State) -> tuple[_Means, _LinkMeans | None]:
@@ -253,12 +267,12 @@ class _Search(NamedTuple):
     converged: Array
 
 
-def newton(chain: Chain, start: Array, z_capacity: Array, tolerance: Array | float) -> Found:
+def newton(chain: Chain, start: Array, given: Given, tolerance: Array | float) -> Found:
     """Stop after a step no longer than `tolerance`. A step that does not shrink the residuals is halved."""
 
     def advance(search: _Search) -> _Search:
         trial = search.unknowns + search.fraction * search.step
-        residuals, jacobian = linearise(chain, trial, z_capacity)
+        residuals, jacobian = linearise(chain, trial, given)
         if jnp.iscomplexobj(trial):
             only_ridge = jax.tree.map(jnp.zeros_like, residuals)._replace(ridge=-jnp.ones_like(residuals.ridge))
             both = jax.tree.map(lambda *rows: jnp.stack(rows), residuals, only_ridge)
@@ -277,25 +291,25 @@ def newton(chain: Chain, start: Array, z_capacity: Array, tolerance: Array | flo
         return ~search.converged & (search.fraction > precision().eps ** 0.5)
 
     first = _Search(start, jnp.array(jnp.inf), start * 0, start * 0, jnp.ones(()), jnp.array(False))
-    last = iterate(advance, first, unfinished, MAX_STEPS, like=(start, z_capacity, chain.gap, chain.stages))
+    last = iterate(advance, first, unfinished, MAX_STEPS, like=(start, given, chain.gap, chain.stages))
     return Found(last.unknowns + jnp.where(last.converged, last.step, 0), last.tangent, last.converged)
 
 
 @jax.custom_jvp
-def with_derivatives(chain: Chain, root: Array, z_capacity: Array) -> Array:
+def with_derivatives(chain: Chain, root: Array, given: Given) -> Array:
     """Give a root its implicit derivatives. The rule calls itself, so it is right to every order."""
-    return batched_like(root, (chain, z_capacity))
+    return batched_like(root, (chain, given))
 
 
 @with_derivatives.defjvp
 def _with_derivatives_jvp(
-    primals: tuple[Chain, Array, Array], tangents: tuple[Chain, Array, Array]
+    primals: tuple[Chain, Array, Given], tangents: tuple[Chain, Array, Given]
 ) -> tuple[Array, Array]:
-    chain, _, z_capacity = primals
+    chain, _, given = primals
     root = with_derivatives(*primals)
 
-    def residuals(chain: Chain, z_capacity: Array) -> tuple[Residuals, Jacobian]:
-        return linearise(chain, root, z_capacity)
+    def residuals(chain: Chain, given: Given) -> tuple[Residuals, Jacobian]:
+        return linearise(chain, root, given)
 
-    _, push, jacobian = jax.jvp(residuals, (chain, z_capacity), (tangents[0], tangents[2]), has_aux=True)
+    _, push, jacobian = jax.jvp(residuals, (chain, given), (tangents[0], tangents[2]), has_aux=True)
     return root, jacobian.step(chain, push)

@@ -12,6 +12,7 @@ from jlc.numerics.memory import remembered
 from jlc.numerics.nodes import Nodes
 from jlc.numerics.records import broadcast, pytree, static
 from jlc.problem.activations import as_program, greatest_depth
+from jlc.problem.labels import Clusters
 from jlc.problem.models import Layer, Model
 from jlc.problem.shifts import ShiftWeights
 from jlc.problem.spectra import Isotropic, PowerLaw, Spectrum
@@ -108,6 +109,12 @@ def nonlinear_layers(task: Task, model: Model, n_samples: Floats, shift: ShiftWe
         # A power law's own concentration depends on its size, and its shifts are taken to keep it.
         test_concentration = 1.0 if isinstance(task.spectrum, PowerLaw) else shift.concentration / concentrations[0]
     network = Network(_blocks(model.layers[: last + 1], links, means), test_ratio)
+
+    if isinstance(task.classes, Clusters):
+        # The class means add one eigenvalue ‖mean‖² to the inputs, which the theory takes to be small.
+        values, _, power = task.spectrum._modes(task._listed_teacher())
+        spike = (power * values).sum(-1) / means[0]
+        concentrations = (concentrations[0] + spike**2 / task.dim, *concentrations[1:])
 
     decays = [spectrum.decay if isinstance(spectrum, PowerLaw) else None for spectrum in spectra]
     has_decay = any(decay is not None for decay in decays)

@@ -38,7 +38,7 @@ class NonlinearSolver(ChainSolver):
         frozen, fixed = jax.lax.stop_gradient((chain, z_capacity))
         root = newton(frozen, first_guess(frozen, fixed), fixed, last_step())
         state = State.of(chain, with_derivatives(chain, root.unknowns, z_capacity))
-        return _fit(system, chain, state, conclude(status, root.converged & is_resolved(system, chain, state)))
+        return chain_fit(system, chain, state, conclude(status, root.converged & is_resolved(system, chain, state)))
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ class ChainFit(ConvergedFit):
         return kappa, mu
 
 
-def _fit(system: System, chain: Chain, state: State, status: Array) -> ChainFit:
+def chain_fit(system: System, chain: Chain, state: State, status: Array) -> ChainFit:
+    """Collect what the errors need."""
     target = Target.of(system, chain)
     threshold = Threshold(
         state.y[-1], chain.samples, *chain.limits(), vanishing_order(chain), state.log_q[-1], system.ridge
