@@ -11,7 +11,18 @@ import jax
 
 from benchmarks.harness import Report, Row, keep_freed_memory, machine, quantity
 
-SUITES = ("first_answers", "solver", "sweeps", "arithmetic", "simulation", "search", "nonlinear", "training", "losses")
+SUITES = (
+    "first_answers",
+    "solver",
+    "sweeps",
+    "arithmetic",
+    "simulation",
+    "search",
+    "nonlinear",
+    "training",
+    "schedules",
+    "losses",
+)
 _HEADER = [
     "| Case | jlc | Baseline | | Baseline ÷ jlc | First call | Difference |",
     "|---|--:|---|--:|--:|--:|--:|",

@@ -28,10 +28,8 @@ def cells() -> dict[tuple[str, ...], dict[Feature, bool]]:
 def table() -> str:
     rows = [["Method", *COLUMNS.values()], ["---"] * (1 + len(COLUMNS))]
     for method, takes in cells().items():
-        name = (
-            " with ".join(re.sub(r"\w+$", r"`\g<0>`", feature) for feature in method)
-            or "the converged least-squares fit"
-        )
+        name = " with ".join(method) or "the converged least-squares fit"
+        name = re.sub(r"\b([A-Z]\w+|\w+_\w+)", r"`\1`", name)
         name = name[0].upper() + name[1:]
         rows.append([name, *("Yes" if taken else "Refused" for taken in takes.values())])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -27,6 +27,21 @@ def scaling(ax: Axes) -> None:
     ax.set(xlabel="samples", ylabel="excess error")
 
 
+def kernels(ax: Axes) -> None:
+    sizes = np.geomspace(2, 1e6, 300)
+    counts = np.geomspace(4, 1000, 9).round()
+    powers = {f"degree {degree}": np.eye(4)[degree] for degree in (1, 2, 3)}
+    for label, power in (powers | {"all three": np.array([0, 1, 1, 1]) / 3}).items():
+        task = jlc.Task.from_sphere(jlc.kernels.relu_ntk(3), 20, power)
+        (line,) = ax.semilogx(sizes, jlc.predict(task, jlc.Linear(), sizes).excess_error, label=label)
+        ax.plot(
+            counts, jlc.simulate(KEY, task, jlc.Linear(), counts, trials=20).excess_error, "o", color=line.get_color()
+        )
+    for harmonics in 20, 209, 1520:
+        ax.axvline(harmonics, color="0.7", linestyle=":")
+    ax.set(xlabel="samples", ylabel="excess error")
+
+
 def shift(ax: Axes) -> None:
     j, model = np.arange(1.0, 201), jlc.Linear(1e-3)
     sizes, counts = np.geomspace(4, 2000, 200), np.geomspace(4, 2000, 8).round()
@@ -54,6 +69,17 @@ def training(ax: Axes) -> None:
         (line,) = ax.loglog(times, predicted, label=f"{size} samples")
         ax.plot(points, simulated, "o", color=line.get_color())
     ax.set(xlabel="time", ylabel="excess error")
+
+
+def schedules(ax: Axes) -> None:
+    task = jlc.Task.from_power_law(1.5, 2, noise_variance=0.25, dim=200)
+    steps = np.linspace(0, 2000, 201)
+    stops = [100, 400, 800, 1200, 1600, 1800, 2000]
+    for name in "constant", "cosine", "trapezoid":
+        line_model, run_model = (jlc.Linear(training=jlc.SGD(at, 0.05, 4, 0.9, name, 2000)) for at in (steps, stops))
+        (line,) = ax.semilogy(steps, jlc.predict(task, line_model, np.inf).excess_error, label=name)
+        ax.plot(stops, jlc.simulate(KEY, task, run_model, np.inf, trials=400).excess_error, "o", color=line.get_color())
+    ax.set(xlabel="steps", ylabel="excess error", ylim=(0.01, 0.3))
 
 
 def classification(ax: Axes) -> None:
@@ -88,7 +114,7 @@ def sweeps(ax: Axes) -> None:
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    for draw in curves, scaling, shift, nonlinear, training, classification, optimize, sweeps:
+    for draw in curves, scaling, kernels, shift, nonlinear, training, schedules, classification, optimize, sweeps:
         with picture(Path(__file__).with_name(f"{draw.__name__}.png"), "") as axes:
             draw(axes)
             if draw is not sweeps:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from jlc.runtime import sources as _sources  # noqa: F401 (it must see the source files before any is loaded)
 
 if TYPE_CHECKING:
-    from jlc import approximations, plot
+    from jlc import approximations, kernels, plot
     from jlc.forecasting.forecast import Forecast, forecast
     from jlc.forecasting.measurement import measure
     from jlc.forecasting.pilot import Pilot
@@ -57,6 +57,7 @@ __all__ = [
     "decompose",
     "finite_size",
     "forecast",
+    "kernels",
     "max_learning_rate",
     "measure",
     "optimize",
@@ -74,6 +75,7 @@ _MODULES = {
     "forecasting.forecast": ["Forecast", "forecast"],
     "forecasting.measurement": ["measure"],
     "forecasting.pilot": ["Pilot"],
+    "kernels": ["kernels"],
     "plot": ["plot"],
     "problem.losses": ["Huber"],
     "problem.models": ["Layer", "LearnedFeatures", "Linear", "Model", "RandomFeatures"],

@@ -14,7 +14,7 @@ import jlc
 
 ROOT = Path(__file__).parent.parent
 ORDER = ["numerics", "runtime", "files", "estimation", "problem", "theory", "simulation", "search", "sweeps"]
-ORDER += ["forecasting", "approximations", "plot", "figures", "cli"]
+ORDER += ["forecasting", "approximations", "kernels", "plot", "figures", "cli"]
 
 
 def packages_imported(tree):

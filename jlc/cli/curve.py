@@ -1,6 +1,7 @@
 """`jlc curve`: error against the number of samples, or against the time or steps of training."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,6 +52,9 @@ def curve(
     check_destination("--plot", plot, PICTURES, *problem.files)
     axis, text = _axis(problem, samples)
     given = None if text is None else number_range(f"--{axis}", text, _ROWS)
+    if axis == "steps" and given is not None and problem.schedule is not None and problem.total_steps is None:
+        # A curve of steps is that of one run.
+        problem = replace(problem, total_steps=float(np.rint(given.max())))
     task, model = problem.build() if axis == "samples" else problem.build(**{axis: given})
     metric = metric or default_metric(task)
     require_metric(metric, task, model)
@@ -59,7 +63,7 @@ def curve(
         raise ValueError(f"--samples must be positive, got {sizes.min():g}")
     if (text is None or ":" in text) and (axis == "steps" or (simulate and axis == "samples")):
         sizes = np.unique(np.rint(sizes).clip(axis == "samples"))
-    logarithmic = (text or "").strip().endswith(":log")
+    logarithmic = sizes.max() > 1e3 * sizes.min() if text is None else text.strip().endswith(":log")
 
     def at(x: np.ndarray) -> "tuple[jlc.Model, Any]":
         return (model, x) if axis == "samples" else (problem.build(**{axis: x})[1], _one_count(samples))
@@ -122,6 +126,8 @@ def _default_sizes(task: "jlc.Task", model: "jlc.Model") -> np.ndarray:
     for layer in fixed:
         if layer.depth > 0:
             least = min(least, float(layer.width)) if layer.activation is None else float(layer.width)
+    if least == np.inf:
+        return np.geomspace(10, 1e6, _ROWS).round()
     sizes = 3 * least * np.arange(1, _ROWS + 1) / _ROWS
     return np.rint(sizes) if sizes[0] >= 1 else sizes
 
@@ -153,6 +159,7 @@ def _warn_of_the_limit(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, 
 
 def _describe(task: "jlc.Task", model: "jlc.Model") -> str:
     from jlc.problem.labels import Clusters
+    from jlc.problem.power_laws import PowerLawModes, PowerLawTarget
 
     name, data = "Linear model", "Isotropic data"
     is_clustered = isinstance(task.classes, Clusters)
@@ -169,7 +176,9 @@ def _describe(task: "jlc.Task", model: "jlc.Model") -> str:
     if isinstance(task.spectrum, jlc.Empirical):
         count, rank = task.spectrum.values.size, np.count_nonzero(task.spectrum.values)
         data = f"{count} eigenvalues" + f" ({rank} nonzero)" * bool(rank < count)
-    if task.teacher is not None and not is_clustered:
+    if isinstance(task.teacher, PowerLawTarget) and isinstance(task.spectrum, PowerLawModes):
+        data = f"Eigenvalues j^-{show(task.spectrum.decay)}, target power j^-{show(task.teacher.decay)}"
+    elif task.teacher is not None and not is_clustered:
         data += ", fixed target"
     if task.link is not None:
         data += f", {task.link} labels"

@@ -16,7 +16,6 @@ import typer
 import jlc
 from jlc.cli.losses import build_loss, check_clusters, with_labels
 from jlc.cli.tasks import TaskFlags
-from jlc.cli.training import NAMES as TRAINING
 from jlc.cli.training import build_training, check_bounded
 
 Metric = Literal[
@@ -45,6 +44,9 @@ class Problem:
     spectrum: Annotated[Path | None, _flag("Task", "File of eigenvalues or a covariance: text, .npy and more.")] = None
     column: Annotated[str | None, _flag("Task", "The column or array of that file to take.", metavar="NAME")] = None
     decay: Annotated[float | None, _flag("Task", "Eigenvalues (dim/j)^DECAY, instead of all 1.")] = None
+    target_decay: Annotated[
+        float | None, _flag("Task", "With --decay: a kernel's modes j^-DECAY, with the target's power j^-TARGET_DECAY.")
+    ] = None
     target_power: Annotated[
         str | None,
         _flag("Task", "Each mode's share of the target's variance: j^-EXPONENT, or a list.", metavar="EXPONENT|FILE"),
@@ -71,6 +73,9 @@ class Problem:
     width: Annotated[list[str] | None, _flag("Model", "Hidden widths, such as 200,150.", metavar="LIST")] = None
     depth: Annotated[float | None, _flag("Model", "How many layers each width stands for.", show_default="1")] = None
     layer_decay: Annotated[float | None, _flag("Model", "The same as --decay, for every layer's weights.")] = None
+    layer_scale: Annotated[
+        float | None, _flag("Model", "Each weight's variance times the fan-in. He's scale is 2.", show_default="1")
+    ] = None
     activation: Annotated[
         str | None,
         _flag("Model", "relu, tanh, erf or gelu: one for all widths, or a list with linear allowed.", metavar="LIST"),
@@ -90,6 +95,13 @@ class Problem:
     ] = None
     learning_rate: Annotated[float | None, _flag("Training", "The size of each step.")] = None
     batch_size: Annotated[float | None, _flag("Training", "Samples in each step.", show_default="all")] = None
+    momentum: Annotated[float | None, _flag("Training", "As in optax.sgd.", show_default="0")] = None
+    schedule: Annotated[
+        Literal["constant", "linear", "cosine", "trapezoid"] | None, _flag("Training", "A factor on the learning rate.")
+    ] = None
+    total_steps: Annotated[float | None, _flag("Training", "The length of the schedule.", show_default="--steps")] = (
+        None
+    )
 
     @functools.cached_property
     def widths(self) -> list[float]:
@@ -111,10 +123,13 @@ class Problem:
         """The task and the model. `changes` replace flags, and `width2` is the second layer's width."""
         values = {name: getattr(self, name) for name in self.__dataclass_fields__} | {"width": None} | changes
         check_clusters(values)
-        if self.cluster_mean is None:
-            task = with_labels(self.task_flags.build(values["dim"], values["decay"], values["noise_variance"]), values)
-        else:
+        if self.cluster_mean is not None:
             task = self.task_flags.clusters(values["decay"], _or(values["class_share"], 0.5))
+        elif values["target_decay"] is not None:
+            law = (values[name] for name in ("decay", "target_decay", "noise_variance"))
+            task = with_labels(self.task_flags.power_law(*law, _or(values["dim"], np.inf)), values)
+        else:
+            task = with_labels(self.task_flags.build(values["dim"], values["decay"], values["noise_variance"]), values)
         if self.link is not None:
             task = task.with_link(self.link.strip().lower())
         model = self._model(values)
@@ -137,13 +152,13 @@ class Problem:
         for name in "time", "steps":
             if isinstance(values[name], str):
                 values[name] = number(f"--{name}", values[name], "one finite number here")
-        training = build_training(*(values[name] for name in TRAINING))
+        training = build_training(values)
         readout = (values["ridge"], values["prior_variance"], training, build_loss(values), self.intercept)
         shared = values["width"]
         widths = self.widths if shared is None else [shared] * max(1, len(self.widths))
         widths = [values.get(f"width{index}", width) for index, width in enumerate(widths, 1)]
         if not widths:
-            described = any(values[name] is not None for name in ("depth", "layer_decay", "activation"))
+            described = any(values[name] is not None for name in ("depth", "layer_decay", "layer_scale", "activation"))
             if self.model in ("random", "learned") or described:
                 raise ValueError("hidden layers need a width: add --width, such as --width 200")
             return jlc.Linear(*readout)
@@ -152,7 +167,8 @@ class Problem:
         names = [name.strip().lower() for name in _or(self.activation, "linear").split(",")]
         if len(names) not in (1, len(widths)):
             raise ValueError(f"--activation needs one name, or one for each of {len(widths)} widths, got {len(names)}")
-        spectrum, depth = _spectrum(values["layer_decay"]), _or(values["depth"], 1)
+        spectrum = _spectrum(values["layer_decay"], _or(values["layer_scale"], 1))
+        depth = _or(values["depth"], 1)
         layers = tuple(
             jlc.Layer(width, spectrum, depth, None if name == "linear" else name)
             for width, name in zip(widths, itertools.cycle(names))
@@ -218,8 +234,8 @@ def _split(name: str, text: str) -> list[str]:
     return text.split(",")
 
 
-def _spectrum(decay: Any) -> "jlc.Spectrum":
-    return jlc.Isotropic() if decay is None else jlc.PowerLaw(decay)
+def _spectrum(decay: Any, scale: Any) -> "jlc.Spectrum":
+    return jlc.Isotropic(scale) if decay is None else jlc.PowerLaw(decay, scale)
 
 
 def _or(value: Any, default: float | str) -> Any:

@@ -31,6 +31,7 @@ def check_clusters(flags: Mapping[str, Any]) -> None:
         return
     others = (
         "dim",
+        "target_decay",
         "target_power",
         "teacher",
         "link",

@@ -20,6 +20,7 @@ _ADJECTIVES = {
     "samples": ("few", "many"),
     "steps": ("few", "many"),
     "time": ("short", "long"),
+    "momentum": ("low", "high"),
 }
 """Anything else is small or large."""
 
@@ -74,7 +75,8 @@ def optimize(
         warnings.simplefilter("ignore", RuntimeWarning)
         before = jlc.predict(task, model, samples)
 
-    start = _numbers(model, samples) | {metric: float(getattr(before, metric))}
+    start = _numbers(model._trained(model.training and model.training._varying(box)), samples)
+    start[metric] = float(getattr(before, metric))
     found = _numbers(best.model, best.n_samples) | {metric: float(best.value)}
     notes = dict.fromkeys(start, "") | _notes(best)
 

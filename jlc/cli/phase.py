@@ -14,7 +14,19 @@ from jlc.cli.reports import PICTURES, picture, show
 from jlc.cli.training import NAMES as TRAINING
 from jlc.files.writing import check_destination, replacing, save_columns
 
-_NAMES = ("samples", "dim", "decay", "noise_variance", "width", "depth", "layer_decay", "ridge", "prior_variance")
+_NAMES = (
+    "samples",
+    "dim",
+    "decay",
+    "target_decay",
+    "noise_variance",
+    "width",
+    "depth",
+    "layer_decay",
+    "layer_scale",
+    "ridge",
+    "prior_variance",
+)
 _POINTS = 200
 
 

@@ -74,6 +74,12 @@ class TaskFlags:
             teacher, noise_variance = kernel.teacher, kernel.noise_variance
         return jlc.Task(dim, task.spectrum, teacher, noise_variance, task.test)
 
+    def power_law(self, decay: Any, target_decay: Any, noise_variance: Any, dim: Any) -> "jlc.Task":
+        """The source-and-capacity task, in a kernel's units."""
+        if decay is None or any(flag is not None for flag in (self._values, self._power, self._teacher)):
+            raise ValueError("--target-decay needs --decay, and takes no --spectrum, --target-power or --teacher")
+        return jlc.Task.from_power_law(decay, target_decay, noise_variance, dim, self._shift)
+
     def clusters(self, decay: Any, share: Any) -> "jlc.Task":
         """The spectrum is that within a class."""
         assert self._mean is not None

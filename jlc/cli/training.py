@@ -1,24 +1,26 @@
 """The training that the flags describe."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 import jlc
 
-NAMES = ("time", "steps", "learning_rate", "batch_size")
+NAMES = ("time", "steps", "learning_rate", "batch_size", "momentum", "total_steps")
+"""The numbers among the flags."""
 
 
-def build_training(time: Any, steps: Any, learning_rate: Any, batch_size: Any) -> "jlc.GradientFlow | jlc.SGD | None":
+def build_training(flags: Mapping[str, Any]) -> "jlc.GradientFlow | jlc.SGD | None":
     """`None` if no flag asks for one."""
-    discrete = any(value is not None for value in (steps, learning_rate, batch_size))
-    if time is not None and discrete:
-        raise ValueError("--time is gradient flow, which has no --steps, --learning-rate or --batch-size")
-    if not discrete:
-        return None if time is None else jlc.GradientFlow(time)
-    if steps is None or learning_rate is None:
+    of_steps = {name: flags[name] for name in (*NAMES[1:], "schedule") if flags[name] is not None}
+    if flags["time"] is not None and of_steps:
+        raise ValueError(f"--time is gradient flow, which has no --{next(iter(of_steps)).replace('_', '-')}")
+    if not of_steps:
+        return None if flags["time"] is None else jlc.GradientFlow(flags["time"])
+    if not {"steps", "learning_rate"} <= of_steps.keys():
         raise ValueError("gradient descent needs both --steps and --learning-rate")
-    return jlc.SGD(steps, learning_rate, batch_size)
+    return jlc.SGD(**of_steps)
 
 
 def check_bounded(task: "jlc.Task", model: "jlc.Model") -> None:
@@ -45,4 +47,9 @@ def describe_training(model: "jlc.Model") -> str:
     if not isinstance(sgd := model.training, jlc.SGD):
         return "" if sgd is None else "\nGradient flow"
     method = "Gradient descent" if sgd.batch_size is None else f"SGD in batches of {sgd.batch_size:g}"
-    return f"\n{method}, learning rate {sgd.learning_rate:g}"
+    line = f"\n{method}, learning rate {sgd.learning_rate:g}"
+    if sgd.momentum is not None:
+        line += f", momentum {sgd.momentum:g}"
+    if sgd.schedule is not None:
+        line += f", {sgd.schedule} schedule"
+    return line if sgd.total_steps is None else f"{line} over {sgd.total_steps:g} steps"

@@ -1,17 +1,15 @@
 """`measure`: real ridge fits on random subsets of the rows. It knows nothing of the theory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import jax
-import jax.core
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
 from jlc.estimation.rows import Rows, checked_rows
-from jlc.numerics.arrays import Floats, is_concrete
+from jlc.numerics.arrays import Floats, in_float64, is_concrete
 from jlc.numerics.records import Record, core_ndims
 from jlc.problem.activations import ScalarFunction, as_program, elementwise
 from jlc.problem.checks import count, counts, random_key
@@ -154,7 +152,7 @@ def _listed_layers(columns: int, layers: Sequence[Layer]) -> list[Units]:
         if layer.activation is None:
             program = None
         else:
-            with _in_float64():
+            with in_float64():
                 program = as_program(layer.activation)
             columns = width
         variances = np.asarray(layer.spectrum.eigenvalues(width), dtype=float) / width
@@ -162,17 +160,10 @@ def _listed_layers(columns: int, layers: Sequence[Layer]) -> list[Units]:
     return listed
 
 
-@contextmanager
-def _in_float64() -> Iterator[None]:
-    """As the fits are, whatever the caller's precision, and at once even inside a caller's `jit`."""
-    with jax.core.eval_context(), jax.enable_x64(True):
-        yield
-
-
 def _activate(program: ScalarFunction, fields: Floats) -> np.ndarray:
     """In blocks of one size, which compile once."""
     blocks = np.pad(fields.ravel(), (0, -fields.size % _BLOCK), mode="edge").reshape(-1, _BLOCK)
-    with _in_float64():
+    with in_float64():
         values = np.concatenate([np.asarray(run(elementwise, program, block)) for block in blocks])
     if not np.isfinite(values).all():
         raise ValueError("the activation is not finite on these rows: rescale X, or lower the layer's scale")

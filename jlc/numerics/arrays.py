@@ -1,11 +1,13 @@
 """Small helpers for code that serves both concrete and traced numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -100,3 +102,10 @@ def side_by_side(columns: Sequence[ArrayLike]) -> Floats:
     if all(getattr(column, "ndim", 0) == 0 for column in columns):
         return np.array(columns)
     return np.stack(np.broadcast_arrays(*columns), axis=-1)
+
+
+@contextmanager
+def in_float64() -> Iterator[None]:
+    """For work on the host: whatever the caller's precision, and at once even inside a caller's `jit`."""
+    with jax.core.eval_context(), jax.enable_x64(True):
+        yield

@@ -4,8 +4,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-_RATES = np.append(0, 2.0 ** np.arange(-20, 11))
-
 
 def inverse(matrix: Array) -> Array:
     """By Gauss–Jordan elimination without pivoting, which suits a matrix whose leading minors are far from 0."""
@@ -23,11 +21,12 @@ def growth_rate(matrix: Array) -> Array:
     By Routh and Hurwitz, the roots of x³ + a·x² + b·x + c have negative real parts if a > 0, c > 0 and a·b > c.
     """
     (m11, m12, m13), (m21, m22, m23), (m31, m32, m33) = matrix
+    rates = np.append(0, 2.0 ** np.arange(-20, 11))
     # The diagonal of rate·I − matrix, for each rate.
-    d1 = _RATES - m11
-    d2 = _RATES - m22
-    d3 = _RATES - m33
+    d1 = rates - m11
+    d2 = rates - m22
+    d3 = rates - m33
     a = d1 + d2 + d3
     b = d1 * d2 + d1 * d3 + d2 * d3 - m12 * m21 - m13 * m31 - m23 * m32
     c = d1 * (d2 * d3 - m23 * m32) - d2 * m13 * m31 - d3 * m12 * m21 - m12 * m23 * m31 - m13 * m21 * m32
-    return jnp.where((a > 0) & (c > 0) & (a * b > c), _RATES, _RATES[-1]).min()
+    return jnp.where((a > 0) & (c > 0) & (a * b > c), rates, rates[-1]).min()

@@ -250,7 +250,7 @@ class Compressed(Spectrum):
 
 def compressed(spectrum: Spectrum, teacher: ListedTeacher | None) -> tuple[Spectrum, ListedTeacher | None]:
     """An equal spectrum of few nodes, and the teacher carried over to it."""
-    if isinstance(spectrum, Parametric | Compressed):
+    if isinstance(spectrum, Parametric | Compressed) or spectrum._max_dof() is not None:
         return spectrum, teacher
     nodes, rank = spectrum._nodes(teacher, sharp_top=True)
     plain_origin, teacher_origin = (None, None) if nodes.origin is None else nodes.origin

@@ -12,6 +12,7 @@ from jlc.problem.checks import (
     FINITE,
     NON_NEGATIVE,
     POSITIVE,
+    count,
     eigenvalue_list,
     instance,
     number_list,
@@ -24,6 +25,7 @@ from jlc.problem.modes import ListedTeacher, OwnTarget, Spectrum, Target, Target
 from jlc.problem.power_laws import PowerLawModes, PowerLawTarget
 from jlc.problem.shifts import CompressedShift, Shift, ShiftWeights, shift_weights
 from jlc.problem.spectra import CompressedTeacher, Empirical, Isotropic, PowerLaw, compressed
+from jlc.problem.sphere import CutSpectrum, Kernel, Sphere, checked_kernel, harmonics
 
 _SUMMABLE = Rule("above 1 and finite, unless dim is finite", lambda x: (x > 1) & (x < np.inf))
 _INFINITE = Rule("infinite, as the spectrum has no last mode", lambda x: x == np.inf)
@@ -53,6 +55,7 @@ class Task(Record):
     link: Activation | None = None
     outliers: Outliers | None = None
     classes: Binary | Clusters | None = None
+    sphere: Sphere | None = None
 
     def __init__(
         self,
@@ -70,7 +73,7 @@ class Task(Record):
         if test is not None:
             _check_shift(test, has_teacher=self.teacher is not None)
             _check_directions(test, spectrum)
-        vars(self).update(test=test, link=None, outliers=None, classes=None)
+        vars(self).update(test=test, link=None, outliers=None, classes=None, sphere=None)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """Earlier versions compressed the squared teacher, and not its power. In 0.1 the spectrum held that."""
@@ -262,25 +265,48 @@ class Task(Record):
         dim = numbers("dim", dim, _INFINITE if is_infinite else _MODE_COUNT)
         decay = numbers("decay", decay, _SUMMABLE if is_infinite else NON_NEGATIVE)
         target_decay = numbers("target_decay", target_decay, _SUMMABLE if is_infinite else FINITE)
-        count = float(dim) if is_one_number and dim == np.round(dim) else None
+        modes = float(dim) if is_one_number and dim == np.round(dim) else None
 
         if isinstance(test, Shift) and test._moves_inputs_or_teacher():
-            if count is None or is_infinite or decay.ndim or target_decay.ndim:
+            if modes is None or is_infinite or decay.ndim or target_decay.ndim:
                 raise ValueError(
                     "a test covariance or teacher lists every mode, so it needs one whole, finite, concrete dim and "
                     "one value of each exponent: give a dim, and batch exponents with jax.vmap"
                 )
-            j = np.arange(1.0, count + 1)
+            j = np.arange(1.0, modes + 1)
             # With multiplicities, no eigenvalue is taken for an eigensolver's rounding.
             return Task.from_kernel(j**-decay, j**-target_decay, noise_variance, np.ones(j.size), test)
 
-        if count is None and not is_concrete(dim):
+        if modes is None and not is_concrete(dim):
             dim = mark(dim, _MODE_COUNT.holds(dim), np.nan)
         if not is_concrete(decay, target_decay):
             valid = _SUMMABLE.holds(decay) & _SUMMABLE.holds(target_decay) if is_infinite else decay >= 0
             target_decay = mark(target_decay, valid, np.nan)
-        spectrum = PowerLawModes(decay, count, dim if count is None else None)
+        spectrum = PowerLawModes(decay, modes, dim if modes is None else None)
         return Task(dim, spectrum, PowerLawTarget(target_decay), noise_variance, test)
+
+    @staticmethod
+    def from_sphere(kernel: Kernel, dim: int, target_power: ArrayLike, noise_variance: ArrayLike = 0) -> "Task":
+        """Kernel regression on inputs that are uniform on the unit sphere in `dim` dimensions.
+
+        `kernel` is a JAX function of the cosine between two inputs. `target_power` is the share of E[y²] in each
+        degree from 0, for all of its harmonics together. The units are those of `from_kernel`, and power in a degree
+        that the kernel lacks counts as noise. `simulate` draws real points, and fits the real kernel.
+
+        >>> task = Task.from_sphere(lambda t: t, 100, [0, 1])
+        >>> jlc.predict(task, jlc.Linear(), 25).excess_error.round(6).item()
+        0.75
+        """
+        kernel = checked_kernel(kernel)
+        dim = count("dim", dim, least=2)
+        power = number_list("target_power", target_power, NON_NEGATIVE)
+        modes = harmonics(kernel, dim, power)
+        task = Task.from_kernel(modes.eigenvalues, modes.power, noise_variance, modes.multiplicities)
+        unlearnable = _unlearnable(modes.power, modes.eigenvalues, modes.multiplicities)
+        changes: dict[str, object] = {"sphere": Sphere(kernel, power, numbers("power", unlearnable, None), dim)}
+        if modes.max_dof is not None:
+            changes["spectrum"] = CutSpectrum._unchecked(**vars(task.spectrum), max_dof=np.array(modes.max_dof))
+        return Task._unchecked(**vars(task) | changes)
 
     @staticmethod
     def from_clusters(covariance: ArrayLike, mean: ArrayLike, share: ArrayLike = 0.5) -> "Task":

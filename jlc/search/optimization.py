@@ -1,6 +1,7 @@
 """`optimize`: the best architecture in a box."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -80,7 +81,7 @@ def optimize(
         n_samples: The sample count, unless `over` varies it.
         over: Maps "width", "depth", "ridge", "prior_variance" or "n_samples" to `(low, high)`.
             Widths and depths may instead list a range, or `None`, for each layer. A model with a
-            `training` adds its fields, such as "time", "steps", "learning_rate" and "batch_size". The
+            `training` adds its fields, such as "time", "steps", "learning_rate" and "momentum". The
             search keeps the rate so far below `max_learning_rate` that at most 1 in 100 real runs diverge,
             and that limit counts as a bound.
         metric: The name of an error of `Prediction`, such as "test_error" or "error_rate", or a differentiable
@@ -91,6 +92,8 @@ def optimize(
         integer: Whether widths, depths, the sample count, steps and the batch size must be whole.
     """
     questions = () if callable(metric) else check_metric(metric, "a function of (task, model, n_samples)")
+    if isinstance(model, Model) and model.training is not None and isinstance(over, Mapping):
+        model = model._trained(model.training._varying(over))
     system = assemble(task, model, n_samples, *questions)
     if not callable(metric):
         require_metric_of(system, metric)

@@ -56,7 +56,7 @@ class Scatter:
     @staticmethod
     def of(model: Model, system: System, varied: Collection[str]) -> "Scatter | None":
         """`None` if the method has no edge of stability, or if varying these names does not lead a search to it."""
-        decisive = {RATE, *SIZES} - {"steps"}
+        decisive = {RATE, "momentum", *SIZES} - {"steps"}
         if Feature.STABILITY not in system.solver.supports or decisive.isdisjoint(varied):
             return None
         peaks = []

@@ -16,16 +16,19 @@ from numpy.typing import ArrayLike
 
 from jlc.numerics.arrays import Floats, is_concrete, namespace, precision
 from jlc.numerics.records import Record, broadcasting, core_ndims, rules
+from jlc.problem.activations import as_program
 from jlc.problem.checks import counts, numbers
 from jlc.problem.losses import pointwise
 from jlc.problem.models import Model, is_least_squares, problem_shape
 from jlc.problem.spectra import Isotropic
+from jlc.problem.sphere import Sphere
 from jlc.problem.tasks import Task
 from jlc.problem.training import Training
 from jlc.runtime.hardware import device_memory, require_memory
 from jlc.simulation.cholesky_fits import largest_condition
 from jlc.simulation.drawing import count_test_rows
 from jlc.simulation.fitting import fit_methods
+from jlc.simulation.grids import Grid
 from jlc.simulation.jobs import MOST_STEPS, Experiment, Method
 from jlc.simulation.listing import Level, list_data, list_distinct_units, list_teacher, list_units, list_variances
 from jlc.simulation.losses import TEST_ROWS, loss_trial
@@ -34,6 +37,7 @@ from jlc.simulation.optimisers import traits_of
 from jlc.simulation.reduction import BLOCK, is_reducible
 from jlc.simulation.scale_prior import scale_prior
 from jlc.simulation.setups import FitLayout, FitSetup, Layout, LossLayout, LossSetup, RunLayout, RunSetup, Setup
+from jlc.simulation.sphere import SphereLayout, SphereSetup, sphere_trial
 from jlc.simulation.training import flow_trial, stepped_trial
 
 Tree = TypeVar("Tree")
@@ -49,47 +53,6 @@ class Plan(NamedTuple):
     positions: np.ndarray
 
 
-class _Grid(NamedTuple):
-    """The requested points, arranged as setups and their curves."""
-
-    shape: tuple[int, ...]
-    setup_shape: tuple[int, ...]
-    """`shape`, with 1 along the axes that make curves."""
-    points: np.ndarray
-    """The flat index of each point, with a row for each setup."""
-
-    @staticmethod
-    def of(shape: tuple[int, ...], setup_shape: tuple[int, ...]) -> "_Grid":
-        setup_shape = (1,) * (len(shape) - len(setup_shape)) + setup_shape
-        curves_last = np.argsort([size == 1 for size in setup_shape], kind="stable")
-        points = np.arange(math.prod(shape)).reshape(shape).transpose(curves_last)
-        return _Grid(shape, setup_shape, points.reshape(math.prod(setup_shape), -1))
-
-    def sorted_by(self, values: Floats) -> "_Grid":
-        order = np.argsort(np.broadcast_to(values, self.shape).ravel()[self.points], axis=1)
-        return self._replace(points=np.take_along_axis(self.points, order, axis=1))
-
-    def is_point(self) -> np.ndarray:
-        """For each column of a curve. Curves are padded to a few lengths, so that others share their code."""
-        length = self.points.shape[1]
-        return np.arange(8 if length <= 8 else 32 * math.ceil(length / 32)) < length
-
-    def curves(self, values: Floats) -> Floats:
-        """A row for each setup, padded with its last value."""
-        columns = np.cumsum(self.is_point()) - 1
-        return namespace(values).broadcast_to(values, self.shape).ravel()[self.points[:, columns]]
-
-    def rows(self, values: Floats, core_ndim: int = 0) -> Floats:
-        """A row for each setup, of numbers that are the same along its curve. The last `core_ndim` axes are kept."""
-        core = np.shape(values)[np.ndim(values) - core_ndim :]
-        return namespace(values).broadcast_to(values, self.setup_shape + core).reshape(len(self.points), *core)
-
-    def positions(self, setups: np.ndarray) -> np.ndarray:
-        """Of each point among the flattened curves, if the setups come in this order."""
-        setup, column = np.divmod(np.argsort(self.points[setups].ravel()), self.points.shape[1])
-        return (setup * self.is_point().size + column).reshape(self.shape)
-
-
 class _Readouts(NamedTuple):
     """How some setups find their readouts."""
 
@@ -103,10 +66,12 @@ def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
     training = model.training
     n_samples = counts("n_samples", n_samples) if training is None else _whole_or_infinite(n_samples)
     shape = problem_shape(task, model, n_samples=n_samples)
-    if task.spectrum._max_dof() is not None:
-        raise ValueError("an infinite task cannot be simulated: give Task.from_power_law a finite dim")
     if math.prod(shape) == 0:
         return Plan([], np.zeros(shape, int))
+    if task.sphere is not None:
+        return _plan_sphere(task, task.sphere, model, n_samples)
+    if task.spectrum._max_dof() is not None:
+        raise ValueError("an infinite task cannot be simulated: give Task.from_power_law a finite dim")
 
     runs = None
     convex_fits = None
@@ -114,10 +79,10 @@ def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
         grid, convex_fits = _convex_fits(task, model, n_samples)
         samples = convex_fits.n_samples
     elif training is None:
-        grid = _Grid.of(shape, problem_shape(task, model))
+        grid = Grid.of(shape, problem_shape(task, model))
         samples = grid.curves(n_samples)
     else:
-        grid, runs = _runs(task, model, training, n_samples)
+        grid, runs = _runs(task, model, training._traced(), n_samples)
         samples = runs.n_samples[:, None]
     is_infinite = np.asarray(samples[:, 0] == np.inf)
     rows = np.where(is_infinite, 0, samples.max(1)).astype(int)
@@ -171,6 +136,30 @@ def plan(task: Task, model: Model, n_samples: ArrayLike) -> Plan:
     return Plan([experiment(members) for members in groups], grid.positions(np.concatenate(groups)))
 
 
+def _plan_sphere(task: Task, sphere: Sphere, model: Model, n_samples: np.ndarray) -> Plan:
+    if model.layers or model.training or task.link or task.outliers or not is_least_squares(task, model):
+        raise ValueError(
+            "simulate fits a task from from_sphere by kernel ridge regression only: use Linear(ridge), with no "
+            "training, loss, link or outliers"
+        )
+    grid = Grid.of(problem_shape(task, model, n_samples=n_samples), problem_shape(task, model))
+    layout = SphereLayout(sphere.dim, int(n_samples.max()))
+    points = layout.rows + count_test_rows(layout.rows)
+    trial_bytes = points * (4 * layout.rows + 2 * sphere.dim + 3 * grid.is_point().size) * precision().bits // 8
+    require_memory(trial_bytes, device_memory(), "one trial", "use fewer samples, or predict")
+
+    shared = (as_program(sphere.kernel), sphere.target_power, sphere.unlearnable)
+    setups = SphereSetup(
+        *jax.tree.map(lambda leaf: grid.rows(leaf, leaf.ndim), shared),
+        *map(grid.rows, (task.noise_variance, model.ridge, model.prior_variance)),
+        n_samples=grid.curves(n_samples),
+    )
+    wanted = grid.curves(_within_rules(task) & _within_rules(model)) & grid.is_point()
+    return Plan(
+        [Experiment((sphere_trial,), setups, wanted, layout, trial_bytes)], grid.positions(np.arange(len(wanted)))
+    )
+
+
 def _within_rules(record: Record) -> Floats:
     """Where each traced number is in the range that its field declares. The constructors checked the concrete ones."""
     allowed = np.ones((), bool)
@@ -200,7 +189,7 @@ def _sizes_and_depths(task: Task, model: Model) -> tuple[list[np.ndarray], list[
 
 
 def _levels(
-    task: Task, model: Model, sizes: list[np.ndarray], depths: list[np.ndarray], grid: _Grid
+    task: Task, model: Model, sizes: list[np.ndarray], depths: list[np.ndarray], grid: Grid
 ) -> tuple[list[Level], Floats]:
     """The input and each layer, and the setups in which all of them can be drawn."""
     levels = []
@@ -274,7 +263,7 @@ def _rounded_up(count: int, bound: int) -> int:
     return math.ceil(quarters * bound / 4)
 
 
-def _convex_fits(task: Task, model: Model, n_samples: np.ndarray) -> tuple[_Grid, LossSetup]:
+def _convex_fits(task: Task, model: Model, n_samples: np.ndarray) -> tuple[Grid, LossSetup]:
     """The grid whose curves run up the sample counts, and the fits of each of its setups."""
     uncovered = {
         "LearnedFeatures": model._learns_layers,
@@ -285,7 +274,7 @@ def _convex_fits(task: Task, model: Model, n_samples: np.ndarray) -> tuple[_Grid
     for name, is_present in uncovered.items():
         if is_present:
             raise ValueError(f"simulate does not cover classes, a loss or an intercept with {name}: leave one out")
-    grid = _Grid.of(problem_shape(task, model, n_samples=n_samples), problem_shape(task, model)).sorted_by(n_samples)
+    grid = Grid.of(problem_shape(task, model, n_samples=n_samples), problem_shape(task, model)).sorted_by(n_samples)
     ridge, loss, test_noise = jax.tree.map(grid.rows, (model.ridge, pointwise(model.loss), task._test_noise()))
     return grid, LossSetup(grid.curves(n_samples), ridge, loss, test_noise)
 
@@ -298,7 +287,7 @@ def _whole_or_infinite(n_samples: ArrayLike) -> np.ndarray:
     return np.where(is_infinite, np.inf, counts("n_samples", np.where(is_infinite, 1, samples)))
 
 
-def _runs(task: Task, model: Model, training: Training, n_samples: np.ndarray) -> tuple[_Grid, RunSetup]:
+def _runs(task: Task, model: Model, training: Training, n_samples: np.ndarray) -> tuple[Grid, RunSetup]:
     """The grid whose curves run along the training's clock, and a run for each of its setups."""
     traits = traits_of(training)
     if traits.is_flow and training.clock != "time":
@@ -307,7 +296,7 @@ def _runs(task: Task, model: Model, training: Training, n_samples: np.ndarray) -
     shape = problem_shape(task, model, n_samples=n_samples)
     if not traits.reads_clock:
         training = eqx.tree_at(lambda training: getattr(training, training.clock), training, np.zeros(()))
-    grid = _Grid.of(shape, problem_shape(task, model._trained(training), n_samples=n_samples))
+    grid = Grid.of(shape, problem_shape(task, model._trained(training), n_samples=n_samples))
     if not traits.is_flow:
         stops = _whole_steps(stops)
         grid = grid.sorted_by(stops)

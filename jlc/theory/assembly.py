@@ -9,6 +9,7 @@ import jlc.theory.learned
 import jlc.theory.linear
 import jlc.theory.losses.solver
 import jlc.theory.nonlinear.solver
+import jlc.theory.schedules.solver
 import jlc.theory.training.batches
 import jlc.theory.training.descent
 import jlc.theory.training.flow  # noqa: F401
@@ -92,7 +93,7 @@ def _assemble(
         stacks=tuple(map(stack, members)),
         members=members,
         shift=shift,
-        training=model.training,
+        training=None if model.training is None else model.training._traced(),
         nonlinear=nonlinear,
         labels=labels_of(task, shift) if needs_labels else None,
         loss=loss_problem(task, model) if Feature.LOSS in features else None,

@@ -19,6 +19,7 @@ from jlc.numerics.measures import Measure
 from jlc.problem.models import Model, is_least_squares
 from jlc.problem.spectra import ListedTeacher, Spectrum
 from jlc.problem.tasks import Task
+from jlc.problem.training import SGD
 from jlc.runtime.batching import Batching, over_points
 from jlc.theory.status import Phase
 
@@ -36,6 +37,7 @@ class Feature(enum.StrEnum):
     SHIFT = "a shifted test covariance or teacher"
     LINK = "a link"
     BATCHES = "a batch_size"
+    SCHEDULE = "momentum or a schedule"
     LOSS = "classes, a loss or an intercept"
     POSTERIOR = "gibbs_error"
     PARTS = "decompose"
@@ -47,7 +49,7 @@ _ADVICE: dict[str, str] = {
     Feature.LOSS: "these have a theory for the errors of a converged fit of fixed features only. Leave out "
     "any training, shift or link, and use predict with Linear or RandomFeatures",
     Feature.POSTERIOR: "gibbs_error needs a posterior, which only the converged fit has. Use excess_error",
-    Feature.PARTS: "use predict for the whole error. Its parts need fixed features, and no batches",
+    Feature.PARTS: "use predict for the whole error. Its parts need fixed features, and no batches or schedule",
     Feature.LEARNED: "use RandomFeatures",
 }
 
@@ -142,6 +144,7 @@ def features_of(task: Task, model: Model) -> frozenset[str]:
         Feature.LINK: task.link is not None,
         Feature.LOSS: not is_least_squares(task, model),
         Feature.BATCHES: getattr(model.training, "batch_size", None) is not None,
+        Feature.SCHEDULE: isinstance(model.training, SGD) and not model.training._is_plain(),
         type(model.training).__name__: model.training is not None,
     }
     return frozenset(feature for feature, is_present in present.items() if is_present)

@@ -36,6 +36,8 @@ class Status(enum.IntEnum):
     """The learning rate is above `max_learning_rate`."""
     OUT_OF_RANGE = 5
     """The theory does not hold here: nonlinear layers have an `equivalence_ratio` above 1."""
+    INACCURATE = 6
+    """With momentum or a schedule, the error could not be found to 1%."""
 
 
 class Phase(enum.IntEnum):
@@ -106,7 +108,10 @@ def _explanation(cause: Status) -> str:
         "to zero, or build the task from concrete numbers",
         Status.UNSTABLE: "training diverges at this learning rate. Choose one below max_learning_rate",
         Status.OUT_OF_RANGE: f"equivalence_ratio is above {GREATEST_RATIO:g}, where a nonlinear network learns "
-        "products of its inputs, which the theory takes for noise. Use simulate, or measure on real rows",
+        "products of its inputs, which the theory takes for noise. Use simulate, or measure on real rows. For "
+        "infinitely wide ReLU layers, Task.from_sphere with jlc.kernels.relu_nngp has a theory that holds",
+        Status.INACCURATE: "the error of this run could not be found to 1%. Use float64, a lower momentum, a smoother "
+        "schedule or fewer than 1e15 steps, or use simulate",
     }[cause]
 
 

@@ -21,6 +21,16 @@ def test_a_curve_of_steps_with_real_runs(tmp_path, capsys):
 
 
 @pytest.mark.slow
+def test_a_range_of_steps_follows_one_scheduled_run(tmp_path, capsys):
+    flags = "--dim 20 --samples inf --steps 0:40:3 --learning-rate 0.5 --batch-size 2 --schedule linear"
+    assert main(["curve", *flags.split(), "--output", str(tmp_path / "a.csv")]) == 0
+    assert "linear schedule over 40 steps" in capsys.readouterr().out
+    rates = 0.5 / 20 * (1 - np.arange(40) / 40)
+    expected = np.cumprod(np.append(1, 1 - 2 * rates + (1 + 21 / 2) * rates**2))
+    assert_allclose(pd.read_csv(tmp_path / "a.csv")["excess_error"], expected[::20], rtol=1e-5)
+
+
+@pytest.mark.slow
 def test_early_stopping_of_white_data_is_near_the_best_ridge(tmp_path):
     flags = "--samples 100 --noise-variance 0.25 --over time=1:1e6 --metric excess_error"
     assert main(["optimize", *flags.split(), "--output", str(tmp_path / "a.csv")]) == 0

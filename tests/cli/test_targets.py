@@ -65,3 +65,16 @@ def test_a_diagram_records_its_problem():
     assert main([*command, "grid.nc", "--plot", "grid.png"]) == main([*command, "grid.csv"]) == 0
     assert xr.load_dataset("grid.nc").problem == "--dim 4 --teacher w.txt --ridge 0.5"
     assert set(pd.read_csv("grid.csv").problem) == {"jlc phase --dim 4 --teacher w.txt --ridge 0.5"}
+
+
+def test_the_source_and_capacity_task_has_a_kernels_units(tmp_path):
+    """With almost no samples the error is Σ j⁻² = π²/6."""
+    assert main(["curve", *f"--decay 1.5 --target-decay 2 --samples 1e-9 --output {tmp_path}/a.csv".split()]) == 0
+    assert_allclose(pd.read_csv(tmp_path / "a.csv")["excess_error"], np.pi**2 / 6, rtol=1e-6)
+
+
+def test_a_layers_scale_multiplies_the_prior_variance(tmp_path):
+    """At p = dim/2 = width/4, the posterior adds scale·(1 − p/dim)·(1 − p/width)."""
+    assert main(["curve", *f"--width 200 --layer-scale 2 --samples 50 --output {tmp_path}/a.csv".split()]) == 0
+    table = pd.read_csv(tmp_path / "a.csv")
+    assert_allclose(table["gibbs_error"] - table["excess_error"], 0.75)

@@ -180,9 +180,25 @@ CASES |= {
     "hinge, tanh, outliers": classified(SPOILT.binary(), [TANH], "hinge", intercept=False),
     "logistic, clusters": classified(CLUSTERS, [], "logistic", ridge=10),
     "Huber, outliers": converged(SPOILT, [])._replace(
-        model=Linear(0.1, loss=jlc.Huber(0.7)), metrics=("excess_error", "train_error", "test_loss", "train_loss")
+        model=Linear(0.1, loss=jlc.Huber(0.7)),
+        n_samples=(400, 800),
+        metrics=("excess_error", "train_error", "test_loss", "train_loss"),
     ),
-    "squared, outliers": converged(SPOILT, [300]),
+    "squared, outliers": converged(SPOILT, [300])._replace(trials=400),
+    **{
+        f"{name} schedule, momentum": trained(PLAIN, [300], SGD([30, 200, 300], 0.3, 4, 0.9, name, 300), np.inf)
+        for name in ("constant", "linear", "cosine", "trapezoid")
+    },
+    "link, ReLU, cosine schedule, momentum": trained(
+        PLAIN.with_link("relu"), [RELU], SGD([30, 300, 600], 0.2, 4, 0.9, "cosine", 600), np.inf, trials=300
+    ),
+    "ReLU tangent kernel on the sphere": Case(
+        Task.from_sphere(jlc.kernels.relu_ntk(3), 20, [0, 0.5, 0.5], 0.05),
+        Linear(np.c_[[0, 0.5]]),
+        (15, 60, 200, 600),
+        trials=40,
+        within=0.07,
+    ),
     "outliers, many passes": trained(SPOILT, [300], BATCHES),
 }
 QUICK = "singular covariance, random teacher"

@@ -52,3 +52,18 @@ def test_one_run_gives_the_curve_and_diverged_runs_are_counted():
     assert_allclose(result.excess_error[0, 0], other.excess_error[0, 2], rtol=1e-12)
     assert np.isnan(result.excess_error[1, 0])
     assert result.gibbs_error is None
+
+
+@pytest.mark.slow
+def test_many_passes_with_momentum_and_a_schedule():
+    """With one input and no noise, descent on p samples is scalar heavy ball, at a curvature of χ²ₚ/p."""
+    rates = 0.3 * (1 - np.arange(6) / 6)
+    curvature = np.random.default_rng(0).chisquare(50, 200_000) / 50
+    miss = np.ones_like(curvature)
+    velocity = 0
+    for rate in rates:
+        velocity = 0.7 * velocity + curvature * miss
+        miss = miss - rate * velocity
+    model = jlc.Linear(training=jlc.SGD(6, 0.3, momentum=0.7, schedule="linear"))
+    found = jlc.simulate(jax.random.key(0), jlc.Task(1, teacher=1), model, 50, trials=2000)
+    assert abs(found.excess_error - (miss**2).mean()) < 4 * found.excess_error_se < 0.1 * found.excess_error

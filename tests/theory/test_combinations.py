@@ -20,6 +20,7 @@ METHODS = {
     ("GradientFlow",): lambda layers: jlc.RandomFeatures(layers, 0.1, training=jlc.GradientFlow(30)),
     ("SGD",): lambda layers: jlc.RandomFeatures(layers, 0.1, training=jlc.SGD(30, 1)),
     ("SGD", "a batch_size"): lambda layers: jlc.RandomFeatures(layers, training=jlc.SGD(30, 1, 4)),
+    ("SGD", Feature.SCHEDULE): lambda layers: jlc.RandomFeatures(layers, training=jlc.SGD(30, 1, 4, 0.5, "cosine")),
     (Feature.LOSS,): lambda layers: jlc.RandomFeatures(layers, 0.1, loss=jlc.Huber(1)),
 }
 VALUES = [2, 0.5]
@@ -36,9 +37,10 @@ def excess_error(method, feature=None):
     if feature == Feature.LINK:
         task = task.with_link(identity)
     model = METHODS[method]([jlc.Layer(150, activation=identity if feature == Feature.NONLINEAR else None)])
+    sizes = np.inf if Feature.SCHEDULE in method else SIZES
     if feature == Feature.PARTS:
-        return jlc.decompose(task, model, SIZES).ensemble_error(1)
-    prediction = jlc.predict(task, model, SIZES)
+        return jlc.decompose(task, model, sizes).ensemble_error(1)
+    prediction = jlc.predict(task, model, sizes)
     if feature != Feature.POSTERIOR:
         return prediction.excess_error
     if prediction.gibbs_error is None:

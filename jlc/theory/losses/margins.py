@@ -20,9 +20,6 @@ from jlc.numerics.arrays import divide, precision
 from jlc.theory.losses.problem import LossProblem
 
 _REACH = 10.0
-# Neither grid has 0, where it could tie with an edge at which the integrand jumps.
-_Z_GRID = np.linspace(-_REACH, _REACH, 10)
-_X_GRID = np.linspace(-7.7, 7.7, 8)
 
 
 class Noise(NamedTuple):
@@ -111,10 +108,13 @@ class Margins(NamedTuple):
 
     def rule(self, z_edges: Array, order: int) -> Rule:
         """Gauss–Legendre panels that end at `z_edges`. These keep their derivatives: an integrand may jump there."""
-        edges = [jnp.broadcast_to(_Z_GRID, (self.sign.size, _Z_GRID.size)), z_edges]
+        # Neither grid has 0, where it could tie with an edge at which the integrand jumps.
+        z_grid = np.linspace(-_REACH, _REACH, 10)
+        x_grid = np.linspace(-7.7, 7.7, 8)
+        edges = [jnp.broadcast_to(z_grid, (self.sign.size, z_grid.size)), z_edges]
         if self.tilt is not None:
             slope, cut, blur = (field[:, None] for field in jax.lax.stop_gradient(self.tilt))
-            edges.append(divide(cut + blur * _X_GRID, slope, slope > 0, _REACH))
+            edges.append(divide(cut + blur * x_grid, slope, slope > 0, _REACH))
         edges = jnp.hstack(edges)
         edges = _sorted(jnp.where(jnp.abs(edges) < _REACH, edges, _REACH * jnp.sign(edges)))
 

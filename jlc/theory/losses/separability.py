@@ -32,8 +32,6 @@ from jlc.theory.solver import phase_of
 from jlc.theory.system import System
 from jlc.theory.target import Target
 
-_T_GRID = np.linspace(-7.7, 7.7, 8)
-
 
 class Saturated(NamedTuple):
     """The features when all of their capacity is in use."""
@@ -109,7 +107,7 @@ def _objective(root: Array, parameters: tuple[Margins, Array]) -> tuple[Array, A
     margins, has_intercept = parameters
     c, b = root
     shift = (margins.sign * b)[:, None]
-    edges = (_T_GRID - shift) / jnp.maximum(c, precision().eps)
+    edges = (np.linspace(-7.7, 7.7, 8) - shift) / jnp.maximum(c, precision().eps)
     rule = margins.rule(jax.lax.stop_gradient(margins.z_of_margin(edges)), panel_order())
     u = margins.mean[:, None] + rule.z
     t = c * u + shift

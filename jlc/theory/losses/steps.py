@@ -19,7 +19,7 @@ from jlc.numerics.arrays import precision, select
 from jlc.numerics.logarithm import log
 from jlc.problem.losses import Logistic, Piecewise, Pointwise, unbounded
 
-_TAIL = np.array([0, 2.5, 8, 20])
+_TAIL = (0, 2.5, 8, 20)
 """Beyond its bend the logistic step falls exponentially. These are distances from the bend."""
 _FAN_POINTS = 5
 
@@ -56,7 +56,7 @@ class Response(NamedTuple):
         V = jnp.exp(self._log_V())
         # Between its two bends the step is a straight line, but for logarithms of the distance to each.
         fan = 2.5 * jnp.maximum(deviation, 12) ** np.linspace(0, 1, _FAN_POINTS)
-        margins = jnp.log1p(V) + jnp.concatenate([_TAIL, -fan])
+        margins = jnp.log1p(V) + jnp.concatenate([np.array(_TAIL), -fan])
         edges = jax.lax.stop_gradient(1 - jnp.concatenate([margins, -V - margins]))
         return edges.at[0].set(jnp.where(self.is_hard, 0, edges[0]))
 

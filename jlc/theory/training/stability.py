@@ -126,6 +126,14 @@ class _Edge(NamedTuple):
         beta = 1 if self.batch is None else 1 + 1 / self.batch
         return 2 / (beta * jnp.exp(log_q) * (jnp.exp(-log_n) + self.inverse_samples) + self.decay)
 
+    def solve(self) -> Array:
+        """The rate at the root of `overshoot`."""
+        high = _log_enough(jax.lax.stop_gradient(self.chain))
+        if self.batch is not None:
+            high = jnp.minimum(high, jnp.log1p(self.batch))
+        root = _best(*jax.lax.stop_gradient((self, high)))
+        return self.rate(*_ascend(self.chain, implicit(_stationarity, root, (self, root < high, high))))
+
     def overshoot(self, log_input_n: Array) -> Array:
         """A function that rises through 0 where −z turns, or where the noise's gain reaches 1."""
         (log_n, log_q), (n_slope, q_slope) = jax.jvp(
@@ -147,15 +155,15 @@ class _Edge(NamedTuple):
 
 def largest_rate(chain: Chain, n_samples: Array, decay: Array, batch: Floats | None) -> Array:
     """Exact without batches or without a ridge, and otherwise a little too low."""
-    edge = _Edge(chain, 1 / n_samples, decay, None if batch is None else jnp.asarray(batch))
-    high = _log_enough(jax.lax.stop_gradient(chain))
-    if batch is not None:
-        high = jnp.minimum(high, jnp.log1p(batch))
-    root = _best(*jax.lax.stop_gradient((edge, high)))
-    rate = edge.rate(*_ascend(chain, implicit(_stationarity, root, (edge, root < high, high))))
+    rate = _Edge(chain, 1 / n_samples, decay, None if batch is None else jnp.asarray(batch)).solve()
     if chain.units is None:
         return rate
     return 1 / jnp.maximum(1 / rate, (chain.variances()[1] + decay) / 2)
+
+
+def top_eigenvalue(chain: Chain, n_samples: Array) -> Array:
+    """The edge of the Hessian's spectrum, without the features' mean."""
+    return 2 / _Edge(chain, 1 / n_samples, jnp.zeros(()), None).solve()
 
 
 def _log_enough(chain: Chain) -> Array:

@@ -1,0 +1,74 @@
+"""A factor on the learning rate, as a function of the progress t from 0 to 1."""
+
+from collections.abc import Callable
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlc.numerics.arrays import is_concrete, precision
+from jlc.runtime.programs import Program, trace
+
+Schedule = Callable[[Array], Array]
+
+NAMED: dict[str, Schedule] = {
+    "constant": jnp.ones_like,
+    "linear": lambda t: 1 - t,
+    "cosine": lambda t: jnp.cos(np.pi * t / 2) ** 2,
+    "trapezoid": lambda t: jnp.minimum(1, jnp.minimum(t / 0.05, (1 - t) / 0.2)),
+}
+_SAMPLES = 2001
+
+
+@jax.tree_util.register_static
+class NamedSchedule(str):
+    """One of `NAMED`: a string that is part of a pytree's structure, and not a leaf."""
+
+    def __call__(self, t: Array) -> Array:
+        return NAMED[self](t)
+
+
+def checked_schedule(schedule: object) -> Schedule:
+    """The schedule as a pytree. A callable that is one already, such as an Equinox module, keeps its leaves."""
+    allowed = f"schedule must be None, {', '.join(map(repr, NAMED))} or a JAX function of the progress from 0 to 1"
+    if isinstance(schedule, str):
+        if schedule not in NAMED:
+            raise ValueError(f"{allowed}, got {schedule!r:.80}")
+        return NamedSchedule(schedule)
+    if not callable(schedule):
+        raise TypeError(f"{allowed}, got {schedule!r:.80}. For a table of factors, call jnp.interp in a function")
+    try:
+        with jax.ensure_compile_time_eval():
+            values = sampled(schedule)
+    except (TypeError, ValueError, IndexError) as error:
+        raise TypeError(f"{allowed}, but {schedule!r:.80} fails on a traced number") from error
+    if np.shape(values) != (_SAMPLES,):
+        raise TypeError(f"{allowed}, but {schedule!r:.80} does not give one number for each")
+    if is_concrete(values) and not is_valid(np.asarray(values)):
+        raise ValueError(
+            "schedule must be finite and not negative, and somewhere positive, "
+            f"but from 0 to 1 it ranges from {np.min(values):g} to {np.max(values):g}"
+        )
+    is_leaf = jax.tree_util.all_leaves([schedule])
+    return cast(Schedule, jax.tree_util.Partial(schedule) if is_leaf else schedule)
+
+
+def as_program(schedule: Schedule) -> Schedule:
+    """The schedule with whatever it closes over as leaves."""
+    if isinstance(schedule, NamedSchedule | Program):
+        return schedule
+    dtype = precision().dtype
+    return trace(lambda t: jnp.asarray(schedule(t)).astype(dtype), jax.ShapeDtypeStruct((), dtype))
+
+
+def sampled(schedule: Schedule) -> Array:
+    """Its values on a fine grid."""
+    return jax.vmap(schedule)(jnp.asarray(np.linspace(0, 1, _SAMPLES), float))
+
+
+def is_valid(values: Array | np.ndarray) -> Array | np.bool_:
+    """Rounding may leave the end of a decay a little below 0."""
+    peak = values.max()
+    return (peak > 0) & (peak < np.inf) & (values.min() >= -1e-6 * peak)
