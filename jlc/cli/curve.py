@@ -57,7 +57,7 @@ def curve(
         problem = replace(problem, total_steps=float(np.rint(given.max())))
     task, model = problem.build() if axis == "samples" else problem.build(**{axis: given})
     metric = metric or default_metric(task)
-    require_metric(metric, task, model)
+    require_metric(metric, task, model, 1 if axis == "samples" else _one_count(samples))
     sizes = _default_sizes(task, model) if given is None else given
     if axis == "samples" and sizes.min() <= 0:
         raise ValueError(f"--samples must be positive, got {sizes.min():g}")

@@ -63,12 +63,12 @@ def phase(
     # Inside the sweep the axes are traced, where a bad value would only give NaN.
     corners = [problem.build(**{name: end(values) for name, values in axes.items()}) for end in (np.min, np.max)]
     metric = metric or default_metric(corners[0][0])
-    for task, model in corners:
-        if "depth" in axes:
-            model._require_linear("an axis of depths", "give --depth, and vary something else")
-        require_metric(metric, task, model)
+    if "depth" in axes:
+        corners[0][1]._require_linear("an axis of depths", "give --depth, and vary something else")
     trained = any(name in axes or getattr(problem, name) is not None for name in TRAINING)
-    numbers("samples", axes.get("samples", samples), WIDTH if trained else POSITIVE)
+    counts = numbers("samples", axes.get("samples", samples), WIDTH if trained else POSITIVE)
+    for task, model in corners:
+        require_metric(metric, task, model, counts.min())
 
     def point(**values: Any) -> dict[str, Any]:
         task, model = problem.build(**values)

@@ -77,9 +77,9 @@ def check_metric(metric: object, *others: str) -> tuple[Feature, ...]:
     return (Feature.POSTERIOR,) if metric == "gibbs_error" else ()
 
 
-def require_metric(metric: str, task: Task, model: Model) -> None:
+def require_metric(metric: str, task: Task, model: Model, n_samples: ArrayLike) -> None:
     """Refuse an error that a prediction for this problem would lack."""
-    require_metric_of(assemble(task, model, 1, *check_metric(metric)), metric)
+    require_metric_of(assemble(task, model, n_samples, *check_metric(metric)), metric)
 
 
 def require_metric_of(system: System, metric: str) -> None:

@@ -43,6 +43,9 @@ class _Search(NamedTuple):
     is_over: Array
     converged: Array
     has_collapsed: Array
+    last_step: Array
+    reach: Array
+    """The longest step. It shrinks when a step turns back, which breaks any cycle."""
 
 
 def solve(equations: Equations, first_t: Array) -> Solution:
@@ -59,6 +62,8 @@ def solve(equations: Equations, first_t: Array) -> Solution:
         is_over=jnp.array(False),
         converged=jnp.array(False),
         has_collapsed=jnp.array(False),
+        last_step=jnp.zeros(3),
+        reach=jnp.array(_LONGEST_STEP),
     )
 
     def advance(search: _Search) -> _Search:
@@ -96,13 +101,15 @@ def _advance(equations: Equations, search: _Search) -> _Search:
         return found, found
 
     jacobian, values = jax.jacfwd(residuals, has_aux=True)(jnp.zeros(count))
-    step = _step(values, jacobian)
+    step = _step(values, jacobian, search.reach)
     length = jnp.abs(step[:3]).max()
     has_collapsed = equations.has_collapsed(half, x)
     converged = ((length <= last_step()) & chain_converged) | has_collapsed
     step = jnp.where(has_collapsed, 0, step)
     is_over = converged | ~jnp.isfinite(length)
-    return _Search(x + step, *moved(step[0]), jnp.array(False), is_over, converged, has_collapsed)
+    turns_back = (step[:3] * search.last_step).sum() < 0
+    reach = jnp.clip(search.reach * jnp.where(turns_back, 0.5, 1.5), _LONGEST_STEP / 32, _LONGEST_STEP)
+    return _Search(x + step, *moved(step[0]), jnp.array(False), is_over, converged, has_collapsed, step[:3], reach)
 
 
 def _ridge_half_near(
@@ -136,7 +143,7 @@ def _intercept(equations: Equations, half: RidgeHalf, unknowns: Array) -> Array:
     return start + unit * find_root(probe, 0 * reach, -reach, reach).x
 
 
-def _step(residuals: Array, jacobian: Array) -> Array:
+def _step(residuals: Array, jacobian: Array, reach: Array) -> Array:
     """The intercept's equation already holds, so b follows the other three unknowns."""
     follows = jnp.zeros(3)
     if residuals.size == 4:
@@ -146,6 +153,6 @@ def _step(residuals: Array, jacobian: Array) -> Array:
     damping = 0.1 * jnp.minimum(jnp.abs(residuals).max(), 1) + 2 * growth_rate(jacobian)
     step = (inverse(damping * np.eye(3) - jacobian) * residuals).sum(1)
     # Far from the root, the first equation is close to a straight line in t.
-    longest = jnp.full(3, _LONGEST_STEP).at[0].max(jnp.abs(residuals[0]))
+    longest = reach * jnp.ones(3).at[0].max(jnp.abs(residuals[0]) / _LONGEST_STEP)
     step /= jnp.maximum((jnp.abs(step) / longest).max(), 1)
     return jnp.append(step, (follows * step).sum())
