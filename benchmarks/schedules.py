@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import jlc
-from benchmarks.harness import Row, difference, first_call, race
+from benchmarks.harness import Row, difference, first_call, race, timed
 
 DIM = 400
 NOISE = 0.1
@@ -17,6 +16,9 @@ BATCH = 4
 MOMENTUM = 0.9
 VALUES = np.arange(1.0, DIM + 1) ** -1.5
 POWER = np.arange(1.0, DIM + 1) ** -2
+START = (POWER, np.zeros(DIM), np.zeros(DIM))
+RATES = RATE * np.cos(np.pi / 2 * np.arange(10**6) / 10**6) ** 2
+Moments = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def predicted(steps: float) -> np.ndarray:
@@ -24,27 +26,34 @@ def predicted(steps: float) -> np.ndarray:
     return np.asarray(jlc.predict(jlc.Task.from_power_law(1.5, 2, NOISE, DIM), model, np.inf).excess_error)
 
 
+def _step(rate: float, moments: Moments) -> Moments:
+    """Of each mode's second moments."""
+    A, C, U = moments
+    g = rate * VALUES
+    U = (1 + 1 / BATCH) * A + 2 * MOMENTUM * C + MOMENTUM**2 * U + (A.sum() + NOISE) / BATCH
+    drift = A + MOMENTUM * C
+    return A - 2 * g * drift + g * g * U, drift - g * U, U
+
+
+def in_numpy() -> float:
+    moments = START
+    for rate in RATES:
+        moments = _step(rate, moments)
+    return moments[0].sum()
+
+
 @jax.jit
-def every_step(steps: int) -> jax.Array:
-    """The second moments of each mode, in one compiled loop."""
-
-    def step(number: int, moments: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        A, C, U = moments
-        g = RATE * jnp.cos(np.pi * number / (2 * steps)) ** 2 * VALUES
-        U = (1 + 1 / BATCH) * A + 2 * MOMENTUM * C + MOMENTUM**2 * U + (A.sum() + NOISE) / BATCH
-        drift = A + MOMENTUM * C
-        return A - 2 * g * drift + g * g * U, drift - g * U, U
-
-    return jax.lax.fori_loop(0, steps, step, (jnp.asarray(POWER), jnp.zeros(DIM), jnp.zeros(DIM)))[0].sum()
+def jitted(rates: np.ndarray) -> jax.Array:
+    return jax.lax.scan(lambda moments, rate: (_step(rate, moments), None), START, rates)[0][0].sum()
 
 
 def run() -> Iterator[Row]:
-    cold, value = first_call(partial(predicted, 1e6))
-    gap = difference(value, every_step(10**6))
-    short, middle, long, stepped = race(
-        *(partial(predicted, steps) for steps in (1e4, 1e6, 1e12)), partial(every_step, 10**6), rounds=3
-    )
-    yield Row(
-        "A schedule with momentum, 10⁶ steps", "Every step of the recursion, jitted", middle, stepped, "s", cold, gap
-    )
+    cold, value = first_call(partial(predicted, RATES.size))
+    looped, exact = timed(in_numpy)
+    jitted(RATES)
+    runs = (partial(predicted, steps) for steps in (1e4, RATES.size, 1e12))
+    short, middle, long, compiled = race(*runs, partial(jitted, RATES), rounds=3)
+    case = "A schedule with momentum, 10⁶ steps"
+    yield Row(case, "Every step of the recursion, in NumPy", middle, looped, "s", cold, difference(value, exact))
+    yield Row("The same", "Every step, in one jitted loop", middle, compiled)
     yield Row("The same, 10¹² steps", "10⁴ steps", long, short)

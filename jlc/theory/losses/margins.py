@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array
 
 from jlc.numerics.arrays import divide, precision
+from jlc.numerics.fusion import computed_once
 from jlc.theory.losses.problem import LossProblem
 
 _REACH = 10.0
@@ -146,8 +147,13 @@ def normal_density(x: Array) -> Array:
     return jnp.exp(-x * x / 2) * (2 * math.pi) ** -0.5
 
 
+@jax.custom_jvp
 def normal_cdf(x: Array) -> Array:
-    return jax.lax.erfc(x * -(0.5**0.5)) / 2
+    """XLA would copy its long polynomials into the kernel of every sum and of every derivative."""
+    return computed_once(jax.lax.erfc(x * -(0.5**0.5)) / 2)
+
+
+normal_cdf.defjvps(lambda tangent, _, x: normal_density(x) * tangent)
 
 
 def _sorted(rows: Array) -> Array:
@@ -156,4 +162,5 @@ def _sorted(rows: Array) -> Array:
     others = rows[:, :, None]
     own = rows[:, None, :]
     rank = ((others < own) | ((others == own) & (index[:, None] < index))).sum(1, dtype=np.int32)
-    return jnp.where(rank[:, :, None] == index, others, 0).sum(1)
+    order = jnp.where(rank[:, :, None] == index, index[:, None], 0).sum(1, dtype=np.int32)
+    return jnp.take_along_axis(rows, order, axis=1, mode="promise_in_bounds")

@@ -22,7 +22,6 @@ from jlc.numerics.small_matrices import inverse
 from jlc.numerics.tolerances import last_step, least_accuracy
 from jlc.numerics.vmapping import iterate
 from jlc.theory.capacities import threshold
-from jlc.theory.chain.arithmetic import weighted_sums
 from jlc.theory.chain.levels import Chain
 from jlc.theory.chain.roots import first_guess, newton, vanishing_order, with_derivatives
 from jlc.theory.chain.shares import State
@@ -114,7 +113,7 @@ def _objective(root: Array, parameters: tuple[Margins, Array]) -> tuple[Array, A
     tail = normal_cdf(-t)
     half_slope = t * tail - normal_density(t)
     terms = (tail + t * half_slope, half_slope * u, half_slope, tail * u * u, tail * u, tail)
-    value, by_c, by_b, by_cc, by_cb, by_bb = weighted_sums(rule.weights, *terms)
+    value, by_c, by_b, by_cc, by_cb, by_bb = ((rule.weights * term).sum(-1) for term in terms)
     by_b = jnp.where(has_intercept, (margins.sign * by_b).sum(), b)
     by_cb = jnp.where(has_intercept, (margins.sign * by_cb).sum(), 0)
     by_bb = jnp.where(has_intercept, by_bb.sum(), 1)

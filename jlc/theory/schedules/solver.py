@@ -1,6 +1,7 @@
 """The solver, which refines its blocks and modes until it can vouch for the error."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -55,7 +56,15 @@ class ScheduleSolver(TrainingSolver):
         if is_concrete(n_samples) and np.isfinite(n_samples).any():
             advice = "there is a theory for one pass only. Set n_samples=inf, or use simulate"
             raise refusal("the theory of many passes", [Feature.SCHEDULE], advice)
-        return cls(ringing=0 if model.training.momentum is None else _RINGING)
+        momentum = model.training.momentum
+        steps = model.training.steps
+        has_died_down = momentum is None or (
+            is_concrete(momentum, steps) and np.all(np.asarray(momentum) ** np.asarray(steps) < 1e-12)
+        )
+        return cls(ringing=0 if has_died_down else _RINGING)
+
+    def varying(self, names: Collection[str]) -> Self:
+        return replace(self, ringing=_RINGING) if {"momentum", "steps"} & set(names) else self
 
     def largest_rate(self, system: System) -> Array:
         """Momentum m acts as batches that are smaller by (1−m)/(1+m), and a rate that is smaller by 1 + m.
