@@ -59,6 +59,20 @@ def without_sharp_top(sharp: Nodes) -> Nodes:
     return Nodes(for_kernel(nodes), weights, squares * nodes) if nodes.size < 0.7 * values.size else sharp
 
 
+@remembered
+def compress_finely(given: WeightedList) -> tuple[Nodes, Floats]:
+    """For a concrete list: narrow cells in its top three decades, where momentum makes modes ring."""
+    positive = _without_zeros(given)
+    is_high = positive.values > 1e-3 * positive.values[positive.weights > 0].max()
+    high = jax.tree.map(lambda row: row[is_high], positive)
+    parts = [_compress(high, gap=float(precision().eps) ** _CONCRETE_GAP, fineness=8)]
+    if not is_high.all():
+        parts.append(_compress(jax.tree.map(lambda row: row[~is_high], positive)))
+    values, weights, power = (np.concatenate(rows) for rows in zip(*parts, strict=True))
+    total = positive.weights.sum()
+    return Nodes(for_kernel(values), weights / total, power / total), total / given.weights.sum()
+
+
 def _validated(given: WeightedList) -> tuple[WeightedList, Floats | np.bool_]:
     """The list, with harmless numbers in place of traced ones that are not valid, and whether it is valid."""
     xp = namespace(given)
@@ -102,10 +116,11 @@ def _moments_at_zero(given: WeightedList, fixed_power: bool) -> Array:
     return jnp.where(zero, terms, 0).sum(-1)
 
 
-def _compress(given: WeightedList, gap: float | None = None) -> WeightedList:
+def _compress(given: WeightedList, gap: float | None = None, fineness: int = 1) -> WeightedList:
     """Interpolate in log s or, given a `gap`, in the logarithm of the odds s/(edge − s).
 
-    The edge lies that far above the top. Cells then shrink towards it, as they do towards 0.
+    The edge lies that far above the top. Cells then shrink towards it, as they do towards 0. A power of that
+    variable narrows them by the factor `fineness`.
     """
     values, weights, power = given
     edge = None
@@ -118,6 +133,7 @@ def _compress(given: WeightedList, gap: float | None = None) -> WeightedList:
         edge = top * (1 + gap)
         values = xp.where(values > top, top, values)
         variable = values / (edge - values)
+    variable = variable**fineness
     if is_short(variable):
         return WeightedList(values, weights, power)
 
@@ -128,6 +144,8 @@ def _compress(given: WeightedList, gap: float | None = None) -> WeightedList:
     if power is not None:
         rows.append(power / values if by_coordinates else power)
     nodes, node_rows = compress(variable, namespace(rows).stack(rows))
+    if fineness > 1:
+        nodes = nodes ** (1 / fineness)
     if edge is not None:
         nodes = _from_odds(nodes, edge)
     if power is None:

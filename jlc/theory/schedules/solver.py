@@ -9,12 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Floats, is_concrete, precision, select
+from jlc.numerics.arrays import Floats, is_concrete, padded_size, precision, select
 from jlc.numerics.marks import mark
+from jlc.numerics.measures import Measure
 from jlc.numerics.roots import already_known
 from jlc.numerics.vmapping import iterate
+from jlc.problem.lists import WeightedList, compress_finely
 from jlc.problem.models import Model
 from jlc.problem.schedules import NamedSchedule, is_valid, sampled
+from jlc.problem.spectra import Empirical, ListedTeacher, Spectrum
 from jlc.problem.training import SGD
 from jlc.runtime.batching import Batching
 from jlc.theory.chain.levels import Chain
@@ -47,6 +50,7 @@ class ScheduleSolver(TrainingSolver):
     batching: ClassVar[Batching] = Batching(least=1, cpu_batch=1, is_slow=True)
     sharp_top: ClassVar[bool] = True
 
+    has_momentum: bool = False
     ringing: int = 0
     """How many more modes resolve the oscillations that momentum brings."""
 
@@ -61,10 +65,17 @@ class ScheduleSolver(TrainingSolver):
         has_died_down = momentum is None or (
             is_concrete(momentum, steps) and np.all(np.asarray(momentum) ** np.asarray(steps) < 1e-12)
         )
-        return cls(ringing=0 if has_died_down else _RINGING)
+        return cls(has_momentum=momentum is not None, ringing=0 if has_died_down else _RINGING)
 
     def varying(self, names: Collection[str]) -> Self:
-        return replace(self, ringing=_RINGING) if {"momentum", "steps"} & set(names) else self
+        may_ring = self.has_momentum and not {"momentum", "steps"}.isdisjoint(names)
+        return replace(self, ringing=_RINGING) if may_ring else self
+
+    def measure(self, spectrum: Spectrum, teacher: ListedTeacher | None = None) -> tuple[Measure, Floats]:
+        if self.has_momentum and isinstance(spectrum, Empirical) and is_concrete(spectrum, teacher):
+            nodes, rank = compress_finely(WeightedList(*spectrum._modes(teacher)))
+            return nodes._padded(padded_size(nodes.nodes.size, 96, growth=2)), rank
+        return super().measure(spectrum, teacher)
 
     def largest_rate(self, system: System) -> Array:
         """Momentum m acts as batches that are smaller by (1−m)/(1+m), and a rate that is smaller by 1 + m.
@@ -93,9 +104,11 @@ class ScheduleSolver(TrainingSolver):
         last = _refined(*jax.lax.stop_gradient((both, run)), wanted=status == Status.OK)
         excess = already_known(_at_level, last.value, (both, run, last.level - 1))
 
-        is_lost = jnp.abs(last.value) + last.error() < _rounding(both)
-        is_accurate = found & (is_lost | (last.error() <= _WORST * last.value))
-        status = jnp.where((status == Status.OK) & ~is_accurate, Status.INACCURATE, status).astype(jnp.int32)
+        floor = _error_at_start(both) * (0 if precision().bits == 64 else 1e-8)
+        is_accurate = last.error() + floor <= _WORST * last.value
+        is_lost = ~is_accurate & (jnp.abs(last.value) + last.error() < _rounding(both))
+        is_known = found & (is_accurate | is_lost)
+        status = jnp.where((status == Status.OK) & ~is_known, Status.INACCURATE, status).astype(jnp.int32)
         excess = jnp.where(is_lost, 0, excess)
         return TrainedFit(system, chain, Sum.exact(excess), Sum.exact(excess + system.noise_variance), status)
 
@@ -141,7 +154,7 @@ class _Refinement(NamedTuple):
 
 def _refined(both: Modes, run: Run, wanted: Array) -> _Refinement:
     def unfinished(last: _Refinement) -> Array:
-        is_good = last.error() <= _GOAL * last.value + _rounding(both) / 10
+        is_good = last.error() <= _GOAL * last.value
         return ~is_good & (wanted | (last.level == 0)) & (last.level < len(_BLOCK_COUNTS))
 
     def refine(last: _Refinement) -> _Refinement:
@@ -157,7 +170,7 @@ def _refined(both: Modes, run: Run, wanted: Array) -> _Refinement:
 
 
 def _rounding(both: Modes) -> Array:
-    """An error below this share of that at the start keeps no digits, and reads 0."""
+    """An error that has decayed exponentially to below this may keep no digits, and then reads 0."""
     return _error_at_start(both) * (1e-9 if precision().bits == 64 else 0)
 
 
