@@ -31,7 +31,7 @@ jax.config.update("jax_enable_x64", True)
 # Tracing leaves millions of objects in JAX's caches, and the collector would walk them again and again.
 gc.set_threshold(100_000, 50, 100)
 
-_OPTIONAL = ("hypothesis", "mpmath", "openpyxl", "pyarrow", "sklearn")
+_OPTIONAL = ("hypothesis", "mpmath", "openpyxl", "pyarrow")
 _MISSING = [package for package in _OPTIONAL if find_spec(package) is None]
 
 

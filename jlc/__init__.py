@@ -7,9 +7,9 @@ from jlc.runtime import sources as _sources  # noqa: F401 (it must see the sourc
 
 if TYPE_CHECKING:
     from jlc import approximations, kernels, plot
-    from jlc.forecasting.forecast import Forecast, forecast
+    from jlc.forecasting.forecast import Forecast
     from jlc.forecasting.measurement import measure
-    from jlc.forecasting.pilot import Pilot
+    from jlc.forecasting.pilot import Pilot, forecast
     from jlc.problem.losses import Huber
     from jlc.problem.models import Layer, LearnedFeatures, Linear, Model, RandomFeatures
     from jlc.problem.modes import Spectrum
@@ -72,9 +72,9 @@ __all__ = [
 # Each name loads its module on first use, so that a program waits only for the libraries that it needs.
 _MODULES = {
     "approximations": ["approximations"],
-    "forecasting.forecast": ["Forecast", "forecast"],
+    "forecasting.forecast": ["Forecast"],
     "forecasting.measurement": ["measure"],
-    "forecasting.pilot": ["Pilot"],
+    "forecasting.pilot": ["Pilot", "forecast"],
     "kernels": ["kernels"],
     "plot": ["plot"],
     "problem.losses": ["Huber"],

@@ -13,7 +13,7 @@ import pytest
 import jlc
 
 ROOT = Path(__file__).parent.parent
-ORDER = ["numerics", "runtime", "files", "estimation", "problem", "theory", "simulation", "search", "sweeps"]
+ORDER = ["numerics", "runtime", "estimation", "problem", "theory", "simulation", "search", "files", "sweeps"]
 ORDER += ["forecasting", "approximations", "kernels", "plot", "figures", "cli"]
 
 
@@ -50,9 +50,8 @@ def test_imports_point_up_the_layout():
 
 
 def test_import_is_light_and_leaves_jax_alone():
-    check = (
-        "import sys, jlc, jax; print({'matplotlib', 'pandas', 'xarray'} & set(sys.modules), jax.numpy.ones(1).dtype)"
-    )
+    heavy = "{'matplotlib', 'pandas', 'sklearn', 'xarray'}"
+    check = f"import sys, jlc, jax; print({heavy} & set(sys.modules), jax.numpy.ones(1).dtype)"
     assert subprocess.check_output([sys.executable, "-c", check], text=True, cwd=ROOT).strip() == "set() float32"
     assert all(getattr(jlc, name) for name in jlc.__all__)
 

@@ -4,6 +4,7 @@ import functools
 import gc
 import os
 import re
+import shlex
 import sys
 import traceback
 import warnings
@@ -20,6 +21,7 @@ from jlc.cli.optimize import optimize
 from jlc.cli.phase import phase
 from jlc.cli.startup import start_jax
 from jlc.cli.waiting import spinner
+from jlc.runtime.wording import spelled
 
 _BAD_INPUT, _BAD_FLAGS, _INTERNAL_ERROR = 1, 2, 70
 _INTERRUPTED = 130
@@ -28,11 +30,19 @@ _INTERRUPTED = 130
 def _with_jax(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**flags: Any) -> None:
-        with spinner():
+        with spinner(), spelled(_as_flag):
             start_jax(distributed=flags.get("distributed", False))
             command(**flags)
 
     return run
+
+
+def _as_flag(name: str, value: object) -> str:
+    """How the library's messages name an argument here."""
+    flag = name.replace("_", "-")
+    if value is None or value is True:
+        return f"--{flag}"
+    return f"--no-{flag}" if value is False else f"--{flag}={shlex.quote(str(value))}"
 
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})

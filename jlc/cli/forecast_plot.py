@@ -29,8 +29,8 @@ def save_plot(outlook: Outlook, path: Path) -> None:
     _draw_gain(right, outlook, sizes, result)
     entries = {}
     for ax in left, right:
-        ax.axvline(pilot.n_samples, color="0.6", linewidth=0.8, linestyle="--", label="rows so far")
-        ax.set_xlabel("labelled rows")
+        ax.axvline(pilot.n_samples, color="0.6", linewidth=0.8, linestyle="--", label=f"{pilot.unit} so far")
+        ax.set_xlabel(f"labelled {pilot.unit}")
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 3) if sizes[-1] < 300 * sizes[0] else (1,), numticks=6))
         ax.xaxis.set_major_formatter(FuncFormatter(lambda size, _: f"{size:,.0f}" if size < 1e6 else f"{size:.0e}"))
         ax.xaxis.set_minor_formatter(NullFormatter())
@@ -58,7 +58,7 @@ def _sizes(outlook: Outlook) -> np.ndarray:
 def _draw_accuracy(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast) -> None:
     band = result.accuracy_lower, result.accuracy_upper
     curve(sizes, result.accuracy, band=band, label=_FORECAST, ylabel="accuracy of the ridge classifier", ax=ax)
-    if outlook.tune:
+    if outlook.tune and outlook.check.left_out_accuracy is not None:
         size, accuracy = outlook.pilot.n_samples, outlook.check.left_out_accuracy
         curve([size], points=[accuracy], color="black", label="measured", ax=ax)
     if outlook.wanted_accuracy is not None:

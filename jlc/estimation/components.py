@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jlc.estimation.kernels import centred
 from jlc.estimation.leave_one_out import LeaveOneOut
+from jlc.estimation.rows import Rows
 from jlc.runtime.hardware import host_memory, require_memory
 
 _BLOCK = 4096
+KERNEL_DIM = 10**6
+"""It stands for a kernel's infinite rank."""
 
 
 class Components(NamedTuple):
@@ -32,45 +36,85 @@ class Components(NamedTuple):
     best_ridge: float
     """The ridge of the least leave-one-out error."""
 
+    def unseen(self) -> float:
+        """From 0 if the rows reach the end of the spectrum, to 1 if they reach no more than half of it."""
+        return float(np.clip(2 - 2 * self.samples / self.dim, 0, 1))
 
-def principal_components(X: np.ndarray, y: np.ndarray) -> Components:
-    """Factorise in blocks along the longer side, so that time is linear in it and memory does not grow."""
-    varying = np.ptp(X, axis=0) > 0
-    rows, columns = len(X), int(varying.sum())
-    if not columns:
-        raise ValueError("every column of X is constant, so there is nothing to learn from")
-    needed = 80.0 * min(rows, columns) ** 2
-    require_memory(needed, host_memory(), f"X of shape {X.shape}", "pass a random subset of the rows")
-    mean, y = X.mean(0), y - y.mean(0)
-    probes = np.linspace(0, rows - 1, min(rows, max(_BLOCK, columns))).astype(int)
 
-    if rows > columns:
-        factor = _triangle(np.hstack([(X[part] - mean)[:, varying], y[part]]) for part in _blocks(rows, columns))
-        left, singular, right = np.linalg.svd(factor[:, :columns], full_matrices=False)
-        rank, rotated = _rank(singular, X), factor[:, columns:]
-        vectors = (X[probes] - mean)[:, varying] @ right[:rank].T / singular[:rank]
-    else:
-        factor = _triangle((X[:, part] - mean[part]).T[varying[part]] for part in _blocks(X.shape[1], rows))
-        left, singular, _ = np.linalg.svd(factor.T, full_matrices=False)
-        rank, rotated = _rank(singular, X), y
-        vectors = left[:, :rank]
-    eigenvalues, projections = singular[:rank] ** 2, left[:, :rank].T @ rotated
-    power = (projections**2).mean(1)
-    remainder = float(((rotated - left[:, :rank] @ projections) ** 2).mean(1).sum())
-    left_out = LeaveOneOut(rows, probes, eigenvalues, vectors, projections, y[probes])
+class _Factors(NamedTuple):
+    left_out: LeaveOneOut
+    remainder: float
+    columns: int
 
-    samples, dim = rows - 1, rank
+
+def principal_components(rows: Rows) -> Components:
+    """Of rows that are distinct."""
+    y = rows.y - rows.y.mean(0)
+    left_out, remainder, columns = _of_columns(rows.X, y) if rows.kernel is None else _of_kernel(rows, y)
+    eigenvalues = left_out.eigenvalues
+    power = (left_out.projections**2).mean(1)
+    samples = len(y) - 1
+    dim = rank = len(eigenvalues)
     is_wide = rank >= 0.9 * samples
     if is_wide and columns >= samples:
         # The rows limit the rank here. Any small null space comes from rows that coincide, and says nothing new.
-        share = rank / samples
-        samples, dim, remainder, eigenvalues, power = rank, columns, 0.0, eigenvalues * share, power * share
+        eigenvalues = eigenvalues * (rank / samples)
+        power = power * (rank / samples)
+        samples = rank
+        dim = columns
+        remainder = 0.0
 
     ridges, errors = left_out.curve()
     # More rows will reach weaker modes than a wide sample does, so there the smallest good ridge is the nearest guide.
     guide = ridges[np.argmax(errors <= (1.1 if is_wide else 1) * errors.min())]
     shape = _residual_shape(left_out.residuals(guide), samples)
     return Components(samples, dim, eigenvalues, power, remainder, *shape, left_out, float(ridges[errors.argmin()]))
+
+
+def _of_columns(X: np.ndarray, y: np.ndarray) -> _Factors:
+    """Factorise in blocks along the longer side, so that time is linear in it and memory does not grow."""
+    varying = np.ptp(X, axis=0) > 0
+    rows = len(X)
+    columns = int(varying.sum())
+    if not columns:
+        raise ValueError("every column of X is constant, so there is nothing to learn from")
+    needed = 80.0 * min(rows, columns) ** 2
+    require_memory(needed, host_memory(), f"X of shape {X.shape}", "pass a random subset of the rows")
+    mean = X.mean(0)
+    probes = np.linspace(0, rows - 1, min(rows, max(_BLOCK, columns))).astype(int)
+
+    if rows > columns:
+        factor = _triangle(np.hstack([(X[part] - mean)[:, varying], y[part]]) for part in _blocks(rows, columns))
+        left, singular, right = np.linalg.svd(factor[:, :columns], full_matrices=False)
+        rank = _rank(singular, X)
+        rotated = factor[:, columns:]
+        vectors = (X[probes] - mean)[:, varying] @ right[:rank].T / singular[:rank]
+    else:
+        factor = _triangle((X[:, part] - mean[part]).T[varying[part]] for part in _blocks(X.shape[1], rows))
+        left, singular, _ = np.linalg.svd(factor.T, full_matrices=False)
+        rank = _rank(singular, X)
+        rotated = y
+        vectors = left[:, :rank]
+    projections = left[:, :rank].T @ rotated
+    remainder = float(((rotated - left[:, :rank] @ projections) ** 2).mean(1).sum())
+    return _Factors(
+        LeaveOneOut(rows, probes, singular[:rank] ** 2, vectors, projections, y[probes]), remainder, columns
+    )
+
+
+def _of_kernel(rows: Rows, y: np.ndarray) -> _Factors:
+    """Negative eigenvalues show how large the rounding of the Gram matrix is."""
+    indices = np.arange(len(y))
+    gram = rows.gram(indices, indices)
+    values, vectors = np.linalg.eigh(centred(gram, gram))
+    kept = np.flatnonzero(values > max(1e-12 * values[-1], 1e-13 * np.abs(gram).max(), -2 * values[0]))[::-1]
+    if not kept.size:
+        raise ValueError("the kernel is the same for all rows, so there is nothing to learn from")
+    kept = kept[: len(y) - 1]
+    projections = vectors[:, kept].T @ y
+    remainder = float(((y - vectors[:, kept] @ projections) ** 2).mean(1).sum())
+    left_out = LeaveOneOut(len(y), indices, values[kept], vectors[:, kept], projections, y)
+    return _Factors(left_out, remainder, KERNEL_DIM)
 
 
 def _blocks(length: int, other_side: int) -> list[slice]:

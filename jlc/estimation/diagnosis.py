@@ -6,6 +6,7 @@ import numpy as np
 
 from jlc.estimation.components import Components
 from jlc.estimation.rows import Rows
+from jlc.runtime.wording import argument
 
 
 class Trait(NamedTuple):
@@ -18,6 +19,9 @@ class Trait(NamedTuple):
 
 def traits(rows: Rows, sample: Components) -> list[Trait]:
     """Those that the rows show, the severe ones first."""
+    if rows.kernel is not None:
+        # Its features are not the columns, and it is meant to learn from rows that are near.
+        return []
     X = rows.X[:: 1 + rows.X.size // 10_000_000]
     squares = (X - X.mean(0)) ** 2
     found = [*_near_duplicates(sample), *_heavy_tails(squares), *_units(rows, np.sqrt(squares.mean(0)))]
@@ -38,7 +42,7 @@ def _units(rows: Rows, scales: np.ndarray) -> list[Trait]:
         Trait(
             f"the columns have different units, and {name} varies {scales[largest] / typical:,.2g} times as much as "
             f"the median column{', which is lost in its rounding' * bool(is_lost)}: "
-            "standardize them (--standardize, or standardize=True), or drop it",
+            f"standardize them with {argument('standardize', True)}, or drop it",
             bool(is_lost),
         )
     ]

@@ -14,6 +14,8 @@ from jlc.estimation.components import Components
 
 NODES = 96
 """The most groups of eigenvalues that are told apart."""
+_TAIL_STIFFNESS = 30
+"""Past half the rank of a wide sample, the rows show little but the trace. The spectrum stays near a power law."""
 
 
 class Groups(NamedTuple):
@@ -29,6 +31,12 @@ class Groups(NamedTuple):
         if count > NODES:
             odds = np.linspace(np.log(4 / (count + 16)), np.log((count + 4) / 16), NODES + 1)
             edges = np.unique(np.rint(special.expit(odds) * (count + 20) - 4)).astype(int)
+        return Groups(edges[:-1], np.diff(edges))
+
+    @staticmethod
+    def without_end(count: int) -> "Groups":
+        """Runs that grow in proportion to their rank."""
+        edges = np.unique(np.rint(np.geomspace(6, count + 6, NODES + 1) - 6)).astype(int)
         return Groups(edges[:-1], np.diff(edges))
 
     @property
@@ -56,6 +64,9 @@ def population_eigenvalues(sample: Components, groups: Groups) -> np.ndarray:
     steps = np.diff(groups.log_rank)
     slopes = np.diff(np.eye(len(groups.sizes)), axis=0) / steps[:, None]
     bends = np.diff(slopes, axis=0) / np.sqrt((steps[1:] + steps[:-1]) / 2)[:, None]
+
+    if sample.dim >= M:
+        bends *= np.where(groups.log_rank[1:-1] > np.log(M / 2), _TAIL_STIFFNESS, 1)[:, None]
 
     # The arcsinh lets a spectrum have a few cliffs, as real ones do.
     def residuals(logs: np.ndarray) -> np.ndarray:

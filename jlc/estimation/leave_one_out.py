@@ -42,6 +42,19 @@ class LeaveOneOut(NamedTuple):
         losses, free = self.losses(ridge), self.freedom(ridge)
         return float(losses.mean()), float((losses * free**2).mean() / free.mean() ** 2)
 
+    def leverage_excess(self, ridge: float) -> float:
+        """By what share the error exceeds that of rows whose leverages say nothing of their errors.
+
+        Rows of high leverage are often the worst fitted. That excess shrinks with the leverages, as rows are added.
+        """
+        losses = self.losses(ridge)
+        free = self.freedom(ridge)
+        # Only a scatter of the leverages beyond that of Gaussian rows counts.
+        gaussian = 2 * (self.kept(ridge) ** 2).sum() / self.n_rows**2
+        if free.var() <= 1.5 * gaussian or not losses.any():
+            return 0.0
+        return float((losses.mean() * free.mean() / (losses * free).mean() - 1) * (1 - 1.5 * gaussian / free.var()))
+
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Rising ridges, four to a decade, and the error at each."""
         low, high = self.eigenvalues[-1] / 10, self.eigenvalues[0] * 100

@@ -1,17 +1,20 @@
 """The population behind some rows: its spectrum, the target's power along it, and the noise."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from scipy import optimize
 
-from jlc.estimation.components import Components, principal_components
+from jlc.estimation.components import KERNEL_DIM, Components, principal_components
 from jlc.estimation.eigenvalues import NODES, Groups, population_eigenvalues
 from jlc.estimation.matching import match_leave_one_out
 from jlc.estimation.power import infer_powers
-from jlc.estimation.rows import Rows, checked_rows
-from jlc.files.datasets import FEWEST_ROWS
+from jlc.estimation.rows import FEWEST_ROWS, Rows
+
+_UNSEEN_EXCESS = 2
+"""A pilot misses the rare rows that make most of the excess of `leverage_excess`. This was set on real tables."""
+_MOST_TILT = 8
+_INFINITE = 1e13
 
 
 class Modes(NamedTuple):
@@ -26,33 +29,98 @@ class Modes(NamedTuple):
     noise_draws: np.ndarray
     has_signal: bool
     """Whether the rows show a linear relation. If not, the estimate takes the target as noise."""
+    leverage_excess: float = 0.0
+    """That of the rows at their best ridge, where their `variance_share` is the next field."""
+    variance_share: float = 1.0
+    """The share γ of the test error that comes from the draw of the samples."""
+    rows_per_size: float = 1.0
+    ridge_factor: float = 1.0
+    """A fit to so many dependent rows or groups is one to independent rows, with these factors on size and ridge."""
 
     def with_draws(self) -> tuple[np.ndarray, np.ndarray]:
         """The power and the noise of the estimate, followed by those of each draw."""
         return np.vstack([self.target_power, self.power_draws]), np.append(self.noise_variance, self.noise_draws)
 
+    def with_unknowns(self, power: np.ndarray, noise: np.ndarray) -> "Modes":
+        """The inverse of `with_draws`."""
+        return self._replace(
+            target_power=power[0], noise_variance=noise[0], power_draws=power[1:], noise_draws=noise[1:]
+        )
 
-def estimate_modes(X: ArrayLike, y: ArrayLike) -> Modes:
-    """The modes behind rows `X` and targets `y`, with a warning if rows were left out."""
-    rows = checked_rows(X, y)
-    for note in rows.notes_on_copies():
-        warnings.warn(note, stacklevel=3)
-    return modes_of(components_of(rows.distinct()))
+    def scaled(self, factors: np.ndarray | float) -> "Modes":
+        """With the target's variance times one factor, or one for the estimate and for each draw."""
+        power, noise = self.with_draws()
+        return self.with_unknowns((power.T * factors).T, noise * factors)
+
+    def in_rows(self) -> "Modes":
+        """For fits to independent rows."""
+        return self._replace(rows_per_size=1.0, ridge_factor=1.0)
 
 
 def components_of(rows: Rows) -> Components:
     """Of rows that are distinct."""
     if len(rows.X) < FEWEST_ROWS:
         raise ValueError(f"an estimate needs at least {FEWEST_ROWS} distinct rows, got {len(rows.X)}")
-    return principal_components(rows.X, rows.y)
+    return principal_components(rows)
 
 
 def modes_of(sample: Components) -> Modes:
     """Estimate the spectrum, and then the target's power and the noise."""
-    groups = Groups.covering(sample.dim)
+    groups = Groups.without_end(sample.dim) if sample.dim == KERNEL_DIM else Groups.covering(sample.dim)
     eigenvalues = population_eigenvalues(sample, groups)
-    estimate, draws, has_signal = infer_powers(match_leave_one_out(sample), eigenvalues, groups)
+    # Many targets pin down the modes that the rows reach, but say no more than one does of those far beyond.
+    matched = match_leave_one_out(sample)._replace(targets=sample.targets ** (1 - sample.unseen()))
+    estimate, draws, has_signal = infer_powers(matched, eigenvalues, groups)
+
     # Empty groups pad every estimate to one shape, so that what is compiled for one serves all.
     index = np.minimum(np.arange(NODES), len(eigenvalues) - 1)
     sizes = np.pad(groups.sizes, (0, NODES - len(eigenvalues)))
-    return Modes(eigenvalues[index], estimate[index], estimate[-1], sizes, draws[:, index], draws[:, -1], has_signal)
+    modes = Modes(eigenvalues[index], estimate[index], estimate[-1], sizes, draws[:, index], draws[:, -1], has_signal)
+    modes = _at_the_pilot(modes, sample)
+    return _without_end(modes, last=len(eigenvalues) - 1) if sample.dim == KERNEL_DIM else modes
+
+
+def _at_the_pilot(modes: Modes, sample: Components) -> Modes:
+    """What the leave-one-out errors at the best ridge add. For a wide sample they set the level of every curve."""
+    s = modes.eigenvalues
+    M = sample.left_out.n_rows - 2
+    ridge = sample.best_ridge
+
+    def unused_samples(log_kappa: float) -> float:
+        kappa = np.exp(log_kappa)
+        return M - ridge / kappa - s / (s + kappa) @ modes.multiplicities
+
+    bracket = np.log(ridge / M) - 1, np.log((ridge + s @ modes.multiplicities) / M) + 1
+    kappa = np.exp(optimize.brentq(unused_samples, *bracket))
+    gamma = float((s / (s + kappa)) ** 2 @ modes.multiplicities / M)
+    excess = _UNSEEN_EXCESS * (1 - gamma) * max(sample.left_out.leverage_excess(ridge), 0)
+    modes = modes._replace(leverage_excess=excess, variance_share=gamma)
+    if sample.dim < sample.samples or not modes.has_signal:
+        return modes
+
+    # A tilt moves power between the modes that the pilot has learned and all the rest, and keeps the variance.
+    missed = np.append((kappa / (s + kappa)) ** 2, 1)
+    unknowns = np.column_stack(modes.with_draws())
+    shares = unknowns * np.append(modes.multiplicities, 1)
+    goal = sample.left_out.losses(ridge).mean() * (1 - gamma) / (1 + 1 / (M + 1))
+    variance = shares[0].sum()
+    tilt = np.zeros((len(shares), 1))
+    for step in _MOST_TILT * 0.5 ** np.arange(1, 20):
+        tilted = shares * np.exp(tilt * missed)
+        tilt += step * np.sign(goal - variance * (tilted @ missed) / tilted.sum(1))[:, None]
+    unknowns *= np.exp(tilt * missed) * variance / (shares * np.exp(tilt * missed)).sum(1, keepdims=True)
+
+    total = sample.samples * sample.targets
+    luck = np.append(1, total / np.random.default_rng(0).chisquare(total, len(shares) - 1))
+    return modes.with_unknowns(unknowns[:, :-1], unknowns[:, -1]).scaled(luck)
+
+
+def _without_end(modes: Modes, last: int) -> Modes:
+    """The last group's variance and power, spread over so many modes that no fit reaches a kernel's rank."""
+    factors = np.where(np.arange(NODES) >= last, _INFINITE / modes.multiplicities[last], 1)
+    return modes._replace(
+        eigenvalues=modes.eigenvalues / factors,
+        target_power=modes.target_power / factors,
+        multiplicities=modes.multiplicities * factors,
+        power_draws=modes.power_draws / factors,
+    )

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jlc.files.arrays import as_arrays
-from jlc.files.datasets import MOST_CLASSES
+from jlc.estimation.arrays import as_arrays
+from jlc.estimation.kernels import PRECOMPUTED, Kernel
 from jlc.numerics.arrays import is_concrete
 
+FEWEST_ROWS = 10
+MOST_CLASSES = 1000
 _NUMERAL = re.compile(r"\s*[-+.\d][-+.\deE]*\s*")
 
 
@@ -22,11 +24,32 @@ class Rows(NamedTuple):
     """For each row, the row that it is a copy of, or else its own index."""
     names: tuple[str, ...] = ()
     """Of the columns of X, if they have any."""
+    kernel: Kernel | None = None
+
+    def take(self, indices: np.ndarray) -> "Rows":
+        """Some of the rows, each as an original."""
+        is_gram = self.kernel is not None and self.kernel.name == PRECOMPUTED
+        X = self.X[np.ix_(indices, indices)] if is_gram else self.X[indices]
+        return self._replace(X=X, y=self.y[indices], original=np.arange(len(indices)))
+
+    def subset(self, most: int) -> np.ndarray:
+        """The indices of a random subset, in order. It is the same every time."""
+        return np.sort(np.random.default_rng(0).permutation(len(self.X))[:most])
+
+    def gram(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The kernel between two lists of rows."""
+        assert self.kernel is not None
+        if self.kernel.name == PRECOMPUTED:
+            return self.X[np.ix_(left, right)]
+        return self.kernel(self.X[left], self.X[right])
+
+    def is_original(self) -> np.ndarray:
+        return self.original == np.arange(len(self.X))
 
     def distinct(self) -> "Rows":
         """Without the copies, which would pass for evidence that the target can be predicted."""
-        kept = self.original == np.arange(len(self.X))
-        return self if kept.all() else Rows(self.X[kept], self.y[kept], np.arange(kept.sum()), self.names)
+        kept = self.is_original()
+        return self if kept.all() else self.take(np.flatnonzero(kept))
 
     def standardized(self) -> "Rows":
         """With each column at variance 1, or at zero if it varies only by rounding."""
@@ -37,10 +60,10 @@ class Rows(NamedTuple):
         return self._replace(X=X / np.where(varying, X.std(0), 1))
 
     def notes_on_copies(self) -> list[str]:
-        copies = np.count_nonzero(self.original != np.arange(len(self.X)))
-        return [f"Left out {copies} of {len(self.X)} rows as duplicates: they repeat other rows exactly."] * bool(
-            copies
-        )
+        copies = np.count_nonzero(~self.is_original())
+        if not copies:
+            return []
+        return [f"Left out {copies} of {len(self.X)} rows as duplicates: they repeat other rows exactly."]
 
 
 def checked_rows(X: Any, y: Any, classes: bool | None = None) -> Rows:
@@ -81,6 +104,21 @@ def one_hot(labels: Any) -> np.ndarray:
             "them as numbers"
         )
     return np.eye(len(classes))[codes.ravel()]
+
+
+def may_code_classes(target: np.ndarray) -> bool:
+    """Whether it holds a few whole numbers, or most of a run of them from 0 or 1. Two classes need no decoding."""
+    levels = np.unique(target)
+    is_run = levels[0] in (0, 1) and np.ptp(levels) < 1.25 * len(levels)
+    return 2 < len(levels) <= len(target) / 2 and (len(levels) <= 20 or is_run) and not (levels % 1).any()
+
+
+def class_labels(y: np.ndarray) -> np.ndarray | None:
+    """Classes are one-hot rows, or a single column of two values: its fit has the same decisions as theirs."""
+    if is_one_hot(y):
+        return np.unique(y.argmax(1), return_inverse=True)[1]
+    values, codes = np.unique(y[:, 0], return_inverse=True)
+    return codes if y.shape[1] == 1 and len(values) == 2 else None
 
 
 def is_one_hot(y: np.ndarray) -> bool:

@@ -1,24 +1,23 @@
-"""What a cell is, and the numbers of a column however they are spelled."""
+"""What a cell is, and which columns hold numbers."""
 
-import contextlib
 import re
 import unicodedata
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+
+from jlc.runtime.wording import argument
 
 _MISSING = re.compile(r"|n\.?/?a\.?|nan|nat|null|<na>|\\n|[-–—?.]+|#[a-z/0]+[!?]?", re.IGNORECASE)
 _PLACEHOLDERS = ("none", "missing", "unknown")
 """Missing among numbers, but labels among words."""
 _PLAIN = re.compile(r"-?\d+([.,]\d+)?")
-_QUANTITY = re.compile(
-    r"(?P<sign>[-+]?)(?P<before>[$€£¥₹]?) ?(?P<digits>[-+]?(?:\d+(?:[., '’]\d+)*[.,]?|[.,]\d+)(?:e[-+]?\d+)?)"
-    r" ?(?P<after>(?:[^\W\d]|[%‰°$€£¥₹])\S{0,11})?",
-    re.IGNORECASE,
+_QUANTITY = (
+    r"(?i)^(?P<sign>[-+]?)(?P<before>[$€£¥₹]?) ?(?P<digits>[-+]?(?:\d+(?:[., '’]\d+)*[.,]?|[.,]\d+)(?:e[-+]?\d+)?)"
+    r" ?(?P<after>(?:(?!st$|nd$|rd$|th$)[^\W\d]|[%‰°$€£¥₹])\S{0,11})?$"
 )
-_MULTIPLIER = re.compile(r"[$€£¥₹]?([kmb%]|[mb]n|mio\.?|thousand|[mb]illion)", re.IGNORECASE)
-_POWER_OF_TEN = re.compile(r"[-+−]?[\d.,]+ ?(\*\^|[×x*·] ?10(\^|\*\*|(?=[-−])))[-+−\d{}()]+|[\d.,]+ ?× ?10\d+")
+_ALMOST_A_NUMBER = r"[<>≤≥~=]* ?[-+$€£¥₹]*\d[\d.,]* ?([+%kKMB]|[*×x·].*)?"
 _WITH_MARK = {
     mark: re.compile(
         rf"[-+]?(?=[{mark}]?\d)(\d*|(?!.*e)[1-9]\d{{0,2}}([{other} '’]\d{{2,3}})*[{other} '’]\d{{3}})"
@@ -29,18 +28,14 @@ _WITH_MARK = {
 
 
 class Column(NamedTuple):
-    """Floats with NaN where missing, or else strings with "" there."""
+    """Floats, or else strings, indexed by line. Missing cells are NaN."""
 
-    values: np.ndarray
+    values: pd.Series
     notes: tuple[str, ...] = ()
 
     @property
     def is_text(self) -> bool:
-        return self.values.dtype == object
-
-    @property
-    def missing(self) -> np.ndarray:
-        return self.values == "" if self.is_text else ~np.isfinite(self.values)
+        return self.values.dtype.kind != "f"
 
 
 def tidy(text: str) -> str:
@@ -62,74 +57,98 @@ def decimal_marks(digits: str) -> str:
     return "".join(mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(digits))
 
 
-def as_labels(cells: np.ndarray) -> Column:
-    labels = {cell: tidy(cell) for cell in set(cells)}
+def as_labels(cells: pd.Series) -> pd.Series:
+    """Tidy strings. A minus beside a plus is a label, and otherwise a gap."""
+    if cells.dtype.kind == "f":
+        return cells.map("{:.15g}".format, na_action="ignore").astype(object)
+    labels = {cell: tidy(cell) for cell in cells.unique()}
     signs = {"-", "--", "–"} if "+" in labels.values() else ()
-    labels = {cell: "" if _MISSING.fullmatch(label) and label not in signs else label for cell, label in labels.items()}
-    return Column(np.array([labels[cell] for cell in cells], dtype=object))
+    kept = {cell: label for cell, label in labels.items() if label in signs or not _MISSING.fullmatch(label)}
+    return cells.map(kept).astype(object)
 
 
-def plain_numbers(cells: np.ndarray, file_marks: str) -> np.ndarray | None:
+def plain_numbers(cells: pd.Series, file_marks: str) -> pd.Series | None:
     """The numbers, at once, if every cell is just a number."""
-    if cells.dtype != object:
-        return cells.astype(float)
+    if cells.dtype.kind == "f":
+        return cells
+    joined = "".join(cells.to_numpy())
     # Python would read 1_2 as twelve.
-    if "_" not in (joined := "".join(cells)) and not ("," in file_marks and "." in joined):
-        with contextlib.suppress(ValueError):
-            return np.array([cell.replace(",", ".") for cell in cells] if file_marks == "," else cells, dtype=float)
-    return None
+    if "_" in joined or ("," in file_marks and "." in joined):
+        return None
+    try:
+        return (cells.str.replace(",", ".") if file_marks == "," else cells).astype(float)
+    except ValueError:
+        return None
 
 
-def read_column(name: str, cells: np.ndarray, lines: np.ndarray, file_marks: str) -> Column:
-    """A column holds numbers if four in five of its filled cells do. `file_marks` are the decimal marks it may use."""
-    if (plain := plain_numbers(cells, file_marks)) is not None:
-        return Column(plain)
-    text = as_labels(cells)
+def read_column(cells: pd.Series, file_marks: str) -> Column:
+    """Numbers or labels. `file_marks` are the decimal marks that the column may use."""
+    plain = plain_numbers(cells, file_marks)
+    if plain is not None:
+        return Column(plain.where(np.isfinite(plain)))
+    labels = as_labels(cells)
+    filled = labels.dropna().drop_duplicates()
+    filled = filled[~filled.str.casefold().isin([*_PLACEHOLDERS, "inf", "-inf"])]
+    if filled.empty:
+        return Column(labels)
 
-    def place(cell: str) -> str:
-        return f"{cell!r:.40} on line {lines[np.argmax(text.values == cell)]}"
-
-    counts = Counter(cell for cell in text.values if cell)
-    enough = 0.8 * sum(count for cell, count in counts.items() if cell.casefold() not in _PLACEHOLDERS)
-    matches = {cell: match for cell in counts if (match := _QUANTITY.fullmatch(_respelled(cell)))}
-    units = {cell: match["before"] + (match["after"] or "") for cell, match in matches.items()}
-    kinds = Counter(unit for cell, unit in units.items() if cell != "0")
-    scaled = [cell for cell, unit in units.items() if _MULTIPLIER.fullmatch(unit)]
-    scaled = scaled if 1 < len(kinds) <= len({units[cell] for cell in scaled}) + 1 else []
-    powers = list(filter(_POWER_OF_TEN.fullmatch, counts))
-    if (scaled or powers) and len(matches) + len(powers) > 0.8 * len(counts):
-        # A few values, such as 1B, 2B and 3, are categories.
-        if len(counts) <= 8:
-            return text
+    digits, unit = _without_unit(filled)
+    marks = digits.map(decimal_marks)
+    strays = filled[marks == ""]
+    is_nearly_number = strays.str.fullmatch(_ALMOST_A_NUMBER).astype(bool)
+    if not strays.empty:
+        numbers_and_nearly = len(filled) - (~is_nearly_number).sum()
+        if len(filled) < 4 or numbers_and_nearly < 0.75 * len(filled):
+            return Column(labels)
+        kind = f"numbers in {unit!r}" if unit else "numbers"
         raise ValueError(
-            f"column {name!r} has numbers with a multiplier, such as {place((scaled or powers)[0])}: "
-            "write them as 1200 or 1.2e3, or leave the column out with --drop"
+            f"column {cells.name!r} holds {kind}, but also {_place(strays)}. Write all as plain numbers, or pass "
+            f"{argument('missing', strays.iloc[0])} if it marks a gap, {argument('categorical', cells.name)} if these "
+            f"are labels, or {argument('drop', cells.name)}"
         )
-    unit = next((unit for unit, count in kinds.most_common() if unit and count >= len(matches) / 2), "")
-    unit = "" if unit.casefold() in ("st", "nd", "rd", "th") else unit
-    digits = {cell: m["sign"] + m["digits"].lower() for cell, m in matches.items() if units[cell] in (unit, "")}
-    marks = {cell: own for cell in digits if (own := decimal_marks(digits[cell]))}
-    if not marks or sum(counts[cell] for cell in marks) < enough:
-        return text
 
-    settling = {own: cell for cell, own in reversed(marks.items()) if len(own) == 1}
-    if len(settling) > 1:
-        raise ValueError(f"column {name!r} mixes {place(settling['.'])} with {place(settling[','])}: use one style")
-    mark = next(iter(settling), file_marks)
-    if len(mark) != 1 and (unclear := [cell for cell in marks if set(digits[cell]) & set(mark or ",")]):
+    mark = _decimal_mark(filled, digits, marks, file_marks)
+    numbers = digits.str.replace(rf"[^-+\de{mark}]", "", regex=True).str.replace(mark, ".").astype(float)
+    notes = []
+    if unit:
+        notes.append(f"Read {cells.name!r} as numbers in {unit!r}.")
+    reread = filled[filled.str.lower().str.contains(rf"^\(|-$|\d[^-+\de{mark}]\d{{3}}")]
+    if not reread.empty:
+        value = numbers[reread.index[0]]
+        notes.append(f"In {cells.name!r}, read {_place(reread)} as {value:.15g}, and the others alike.")
+    return Column(labels.map(dict(zip(filled, numbers, strict=True))).astype(float), tuple(notes))
+
+
+def _without_unit(cells: pd.Series) -> tuple[pd.Series, str]:
+    """Each cell's digits, or "", and the unit that they share. Only a 0 may go without it."""
+    parts = cells.map(_respelled).astype(object).str.extract(_QUANTITY).fillna("")
+    units = parts["before"] + parts["after"]
+    digits = parts["sign"] + parts["digits"].str.lower()
+    is_zero = digits == "0"
+    unit = next(iter(units[(digits != "") & ~is_zero].mode()), "")
+    return digits.where((units == unit) | is_zero, ""), unit
+
+
+def _decimal_mark(cells: pd.Series, digits: pd.Series, marks: pd.Series, file_marks: str) -> str:
+    """The one that the column settles, or else the file."""
+    points = cells[marks == "."]
+    commas = cells[marks == ","]
+    if not points.empty and not commas.empty:
+        raise ValueError(f"column {cells.name!r} mixes {_place(points)} with {_place(commas)}: use one style")
+    if not points.empty or not commas.empty:
+        return "." if commas.empty else ","
+    unclear = cells[digits.str.contains(f"[{file_marks or ','}]")]
+    if len(file_marks) != 1 and not unclear.empty:
         raise ValueError(
-            f"in column {name!r}, the mark in {place(unclear[0])} may mark decimals or thousands: "
+            f"in column {cells.name!r}, the mark in {_place(unclear)} may mark decimals or thousands: "
             "save the numbers with a decimal point, no other marks, and commas between them"
         )
-    mark = (mark or ".")[0]
-    numbers = {cell: float(re.sub(rf"[^-+\de{mark}]", "", digits[cell]).replace(mark, ".")) for cell in marks}
-    notes = [f"Read {name!r} as numbers in {unit!r}."] * bool(unit)
-    if grouped := next((cell for cell in marks if re.search(rf"^\(|-$|\d[^-+\de{mark}]\d{{3}}", cell.lower())), None):
-        notes.append(f"In {name!r}, read {place(grouped)} as {numbers[grouped]:.15g}, and the others alike.")
-    if unread := [cell for cell in counts if cell not in numbers]:
-        total = sum(counts[cell] for cell in unread)
-        notes.append(f"In {name!r}, {total} cell(s) are not numbers and count as missing: first {place(unread[0])}.")
-    return Column(np.array([numbers.get(cell, np.nan) for cell in text.values]), tuple(notes))
+    return (file_marks or ".")[0]
+
+
+def _place(cells: pd.Series) -> str:
+    """Of the first."""
+    return f"{cells.iloc[0]!r:.40} on line {cells.index[0]}"
 
 
 def _is_gap(cell: str) -> bool:

@@ -12,23 +12,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeAlias
+from typing import IO, TypeAlias
 
 import numpy as np
+import pandas as pd
 
-from jlc.files.text import Line, Refusal, Sheet, decode
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jlc.files.text import SMALLER, Line, Refusal, Sheet, decode, limit_numbers
 
 MOST_BYTES = 100_000_000
-MOST_NUMBERS = 100_000_000
 
 Arrays: TypeAlias = dict[str, Callable[[], np.ndarray]]
 """Each is loaded only when called."""
-Content: TypeAlias = "str | Sheet | Arrays | pd.DataFrame"
+Content: TypeAlias = str | Sheet | Arrays | pd.DataFrame
 
-_SMALLER = "keep a random subset of the rows"
 _UNPACKERS = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY": bz2.open, rb"\xfd7zXZ": lzma.open}
 _NOT_READ = {
     rb"\x80[\2-\5]": "a pickle, which could run code: load it yourself if you trust it",
@@ -36,14 +32,14 @@ _NOT_READ = {
     rb"\xd0\xcf\x11\xe0": "an old Excel workbook: open it in a spreadsheet",
     rb"PK.{28}mimetype": "an OpenDocument file: open it in a spreadsheet",
     rb"\x89HDF|CDF[\1\2]|MATLAB 7\.3": "HDF5, netCDF or MATLAB 7.3: load it with h5py or xarray",
-    rb"ARROW1|FEA1|\xff{4}": "Arrow or Feather: load it with pyarrow",
+    rb"(ARROW1|FEA1)\0|\xff{4}": "Arrow or Feather: load it with pyarrow",
     rb'.{5}\0{3}\{"': "safetensors: load it with safetensors.numpy.load_file",
     rb"SQLite format": "an SQLite database: load it with pandas.read_sql",
     rb"RD[AX]\d\n|X\n\0\0": "R data: load it in R",
     rb"<stata_dta|\$FL[23]|HEADER RECORD\*": "a Stata, SPSS or SAS file: load it with pandas",
     rb".{257}ustar|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd": "a tar, 7z, RAR or Zstandard archive: unpack it",
     rb"(?i)\s*<(\?xml|!doctype|html|table)": "HTML or XML: load it with pandas.read_html or read_xml",
-    rb"[-+\d.,e]+( +\d+:[-+\d.e]+){2}": "LIBSVM text: load it with sklearn.datasets.load_svmlight_file",
+    rb"[-+\d.,e]+( +(\d+|qid):[-+\d.e]+){2}": "LIBSVM text: load it with sklearn.datasets.load_svmlight_file",
 }
 
 
@@ -56,16 +52,11 @@ def opened(path: Path) -> Iterator[Content]:
         yield content
 
 
-def limit_numbers(count: int, what: str) -> None:
-    if count > MOST_NUMBERS:
-        raise Refusal(f"{what} has {count:,} entries, past the limit of {MOST_NUMBERS:,}: {_SMALLER}")
-
-
 def _limit_bytes(size: int, kind: str, limit: int) -> None:
     if size > limit:
         raise Refusal(
             f"{kind} is at least {size / 1e6:,.0f} MB, past the limit of {limit / 1e6:,.0f} MB: "
-            f"save it as .npz or .parquet, or {_SMALLER}"
+            f"save it as .npz or .parquet, or {SMALLER}"
         )
 
 
@@ -80,7 +71,7 @@ def _library_errors() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise Refusal(f"this format needs {error.name or 'an extra'}: pip install 'jlc[tables]'") from None
+        raise Refusal(f"this format needs {error.name or 'an extra'}: pip install openpyxl pyarrow") from None
     except Exception as error:
         if isinstance(error, MemoryError | Refusal):
             raise
@@ -100,9 +91,10 @@ def _content(file: IO[bytes], name: str, packed: bool = False) -> Content:
         return _archive(file)
     if start.startswith(b"\x93NUMPY"):
         return {"the array": partial(_npy, lambda: file, "the array")}
-    if start.startswith(b"MATLAB 5"):
+    # Version 4 starts with a small number, and has no signature.
+    if start.startswith(b"MATLAB 5") or (name.endswith(".mat") and b"\0" in start[:4]):
         return _matlab(file)
-    if start.startswith(b"PAR1"):
+    if start.startswith(b"PAR1\x15"):
         return _parquet(file)
     _limit_bytes(size, "the text", MOST_BYTES)
     text = decode(file.read())
@@ -147,7 +139,7 @@ def _matlab(file: IO[bytes]) -> Arrays:
             raise Refusal(f"{name} is a MATLAB {kind}: save it as a matrix of numbers, or with writetable")
         limit_numbers(math.prod(shape), name)
         array = scipy.io.loadmat(file, variable_names=[name], spmatrix=False)[name]
-        return np.squeeze(array.toarray() if kind == "sparse" else array)
+        return np.squeeze(array.toarray() if hasattr(array, "toarray") else array)
 
     return {variable[0]: partial(load, *variable) for variable in scipy.io.whosmat(file)}
 
@@ -172,23 +164,30 @@ def _spelled(cell: object) -> str:
     return "" if cell is None else str(cell) + "e0" * bool(isinstance(cell, float) and str(cell)[-4:-3] == ".")
 
 
-def _parquet(file: IO[bytes]) -> "pd.DataFrame":
+def _parquet(file: IO[bytes]) -> pd.DataFrame:
     from pyarrow import parquet
 
     layout = parquet.read_metadata(file)
     chunks = [layout.row_group(i).column(j) for i in range(layout.num_row_groups) for j in range(layout.num_columns)]
     limit_numbers(sum(chunk.num_values for chunk in chunks), "the table")
     _limit_bytes(sum(chunk.total_uncompressed_size for chunk in chunks), "the unpacked table", 10 * MOST_BYTES)
-    # As dictionaries, repeated strings stay as small as they are in the file.
-    return parquet.ParquetFile(file, read_dictionary=[chunk.path_in_schema for chunk in chunks]).read().to_pandas()
+    # As dictionaries, repeated strings stay as small as they are in the file. They are not declared categories.
+    packed = {chunk.path_in_schema for chunk in chunks} - {
+        c.path_in_schema for c in chunks if not c.has_dictionary_page
+    }
+    frame = parquet.ParquetFile(file, read_dictionary=list(packed)).read().to_pandas()
+    described = (layout.schema.to_arrow_schema().pandas_metadata or {}).get("columns", [])
+    declared = {column["name"] for column in described if column["pandas_type"] == "categorical"}
+    strings = set(frame.select_dtypes("category")) - declared
+    return frame.astype(dict.fromkeys(strings, object) | dict.fromkeys(declared & set(frame), "category"))
 
 
 def _json(text: str) -> Content:
-    import pandas as pd
-
-    # A line break cannot stand inside a string, so one between two values shows JSON Lines.
-    joined, breaks = re.subn(r"(?<=[]}\d])[ \r]*\n\s*(?=[-[{\d])", ",", text)
-    value = json.loads(f"[{joined}]" if breaks else text)
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError:
+        # JSON Lines
+        value = [json.loads(line) for line in text.split("\n") if line.strip()]
     if isinstance(value, dict):
         if {"columns", "data"} <= value.keys():
             return pd.DataFrame(value["data"], columns=value["columns"])
@@ -200,8 +199,18 @@ def _json(text: str) -> Content:
     return Sheet([Line(number, list(map(_spelled, row))) for number, row in enumerate(rows, 1)], "", [])
 
 
-def _arff(text: str) -> "pd.DataFrame":
-    import pandas as pd
+def _arff(text: str) -> pd.DataFrame:
     from scipy.io import arff
 
-    return pd.DataFrame(arff.loadarff(io.StringIO(text, newline=None))[0])
+    try:
+        records, about = arff.loadarff(io.StringIO(text, newline=None))
+    except (ValueError, NotImplementedError, arff.ArffError) as error:
+        raise Refusal(
+            f"SciPy reads ARFF that is dense and ASCII, with numeric and nominal attributes and no space or stray "
+            f"quote around a label, and this file is not ({error!s:.200}): save it as .csv"
+        ) from error
+    frame = pd.DataFrame(records)
+    for name in about.names():
+        if about[name][0] == "nominal":
+            frame[name] = frame[name].str.decode("ascii").astype("category")
+    return frame

@@ -9,6 +9,7 @@ import numpy as np
 from jlc.files.cells import is_number, is_word
 from jlc.files.tables import loosely
 from jlc.files.text import Line, usual_width
+from jlc.runtime.wording import argument
 
 _SAMPLE = 200
 
@@ -104,6 +105,6 @@ def _numbers_are_names(line: Line, typical: Typical, targets: Sequence[str]) -> 
     if even or typical.count_words(line):
         raise ValueError(
             f"line {line.number} ({', '.join(line.cells):.60}) may be a header or a row of data: "
-            "add --header or --no-header"
+            f"add {argument('header', True)} or {argument('header', False)}"
         )
     return False

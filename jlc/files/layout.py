@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from jlc.files.cells import is_number, is_word, tidy
-from jlc.files.formats import limit_numbers
 from jlc.files.header import Typical, first_row, is_rule
 from jlc.files.tables import Table, loosely
-from jlc.files.text import Line, Sheet
+from jlc.files.text import Line, Sheet, limit_numbers
 
 SUMMARY = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|trace|mean|average)\W*", re.IGNORECASE)
 
@@ -42,19 +42,22 @@ def find_table(sheet: Sheet, targets: Sequence[str] = (), header: bool | None = 
     elif not any(map(is_word, names)):
         notes.append(f"Took line {above[-1].number} as the header.")
 
-    table = Table(np.array([line.number for line in body]), notes, sheet.separator, above)
-    for name, cells in zip(names, _rectangle(names, body, sheet.separator, notes).T, strict=True):
-        if any(cells) or (name and above):
-            table.add(tidy(name), cells)
-    notes += ["Read commas as decimal marks."] * (table.marks == ",")
+    columns = zip(names, _rectangle(names, body, sheet.separator, notes).T, strict=True)
+    present = [(tidy(name), cells) for name, cells in columns if any(cells) or (name and above)]
+    table = replace(Table.of(present, [line.number for line in body], notes), separator=sheet.separator, above=above)
+    if table.marks == ",":
+        notes.append("Read commas as decimal marks.")
     return table
 
 
 def _has_row_names(body: list[Line], width: int) -> bool:
     """R gives them no heading. A first column that could be data is not taken for them."""
     first = {line.cells[0] for line in body}
-    names = len(first) == len(body) > 1 and all(cell.isdigit() or not is_number(cell) for cell in first)
-    return names and any(any(line.cells[width - 1 :]) for line in body)
+    are_names = len(first) == len(body) > 1 and all(cell.isdigit() or not is_number(cell) for cell in first)
+    if are_names and all(map(str.isdigit, first)):
+        # R numbers its rows from 1, and a subset of them stays of that order.
+        are_names = max(map(int, first)) < 50 * len(body)
+    return are_names and any(any(line.cells[width - 1 :]) for line in body)
 
 
 def _data_lines(header: list[str], body: list[Line], typical: Typical, notes: list[str]) -> list[Line]:

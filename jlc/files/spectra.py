@@ -2,13 +2,12 @@
 
 import contextlib
 import re
-import warnings
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
-from jlc.files.cells import is_number, is_word, plain_numbers
+from jlc.files.cells import is_number, is_word, plain_numbers, read_column
 from jlc.files.features import IDENTIFIER
 from jlc.files.formats import Arrays, opened
 from jlc.files.header import counts_up
@@ -16,6 +15,12 @@ from jlc.files.layout import SUMMARY, find_table
 from jlc.files.rounding import settle_list, settle_matrix
 from jlc.files.tables import Table, from_frame, listed, loosely
 from jlc.files.text import Sheet, split
+from jlc.runtime.wording import argument
+
+_NOT_EIGENVALUES = {
+    r"sdev|stdev|std|sd|.*standarddeviations?|singular(values?)?": "square them",
+    r"cum(ulative|sum).*|.*cumulative": "take their differences",
+}
 
 
 def read_spectrum(path: Path, column: str | None = None, *, signed: bool = False) -> tuple[np.ndarray, list[str]]:
@@ -29,22 +34,24 @@ def read_spectrum(path: Path, column: str | None = None, *, signed: bool = False
         else:
             content = split(_unwrapped(content)) if isinstance(content, str) else content
             table = find_table(content) if isinstance(content, Sheet) else from_frame(content)
-            array = _from_table(path, table, column)
+            array = _from_table(table, column)
             notes = table.notes
     if array.ndim < 2 or (array.ndim == 2 and 1 in array.shape):
         return array.ravel() if signed else settle_list(path, array.ravel()), notes
     if array.ndim > 2 or len(array) != array.shape[1]:
         raise ValueError(
             f"expected a list of eigenvalues or a square covariance, got shape {array.shape}. Name the column of "
-            "eigenvalues with --column. For rows of data, save numpy.cov(X, rowvar=False) or use jlc forecast"
+            f"eigenvalues with {argument('column')}. For rows of data, save numpy.cov(X, rowvar=False)"
         )
     return array if isinstance(content, dict) else settle_matrix(path, array), notes
 
 
 def _from_arrays(arrays: Arrays, name: str | None) -> tuple[np.ndarray, list[str]]:
     if name not in arrays and (name is not None or len(arrays) != 1):
-        raise ValueError(f"it holds {listed(arrays) or 'no arrays'}: name one array with --column")
-    array = arrays[name or next(iter(arrays))]()
+        raise ValueError(f"it holds {listed(arrays) or 'no arrays'}: name one array with {argument('column')}")
+    name = name or next(iter(arrays))
+    _check_name(name)
+    array = arrays[name]()
     if array.dtype.kind != "c":
         return array, []
     if np.abs(np.imag(array)).max(initial=0) > 1e-6 * np.abs(array).max(initial=0):
@@ -62,23 +69,27 @@ def _unwrapped(text: str) -> str:
     return re.sub(r"[\[\]]", " ", re.sub(r"\][ ,]*\[", "\n", text))
 
 
-def _from_table(path: Path, table: Table, column: str | None) -> np.ndarray:
-    chosen = list(range(len(table.columns)))
+def _from_table(table: Table, column: str | None) -> np.ndarray:
+    chosen = list(range(len(table.names)))
     titled = [name for name in table.names if loosely(name) in ("eigenvalue", "eigenvalues")]
-    if column is not None or (len(titled) == 1 < len(chosen) and len(table.lines) > 1):
+    if column is not None or (len(titled) == 1 < len(chosen) and len(table.frame) > 1):
         column = column or titled[0]
-        chosen = table.find("--column", column)
-        if len(chosen) < len(table.columns):
+        chosen = table.find("column", column)
+        if len(chosen) < len(table.names):
             table.notes.append(f"Read only the column {column!r}.")
     elif len(chosen) > 1 and _labels_rows(table):
         del chosen[0]
         table.notes.append("Left out the first column, which labels the rows.")
-    _check_heading(path, table, chosen)
+    _check_heading(table, chosen)
+    if len(chosen) == 1:
+        _check_name(table.names[chosen[0]])
+    elif len(table.frame) == 1:
+        _check_name(str(table.frame.iloc[0, 0]))
     if column is None:
         _check_commas(table)
     array = np.stack([_numbers(table, index) for index in chosen], axis=1)
-    first = [str(table.columns[index][0]) for index in chosen]
-    line = table.lines[0]
+    first = [str(table.column(index).iloc[0]) for index in chosen]
+    line = table.frame.index[0]
     if first == ["0"] and not table.above and len(array) > 2 and _falls(array[1:, 0]):
         raise ValueError(f"line {line} may be a heading from pandas: remove it, or write 0.0 for an eigenvalue")
     rows, columns = array.shape
@@ -86,22 +97,22 @@ def _from_table(path: Path, table: Table, column: str | None) -> np.ndarray:
         table.notes.append(f"Took line {line} as the header.")
         array = array[1:]
     if len(array) == 1:
-        return _without_total(path, array[0], [table.names[index] for index in chosen], table.notes)
+        return _without_total(array[0], [table.names[index] for index in chosen], table.notes)
     if len(chosen) == 1:
-        labels = [str(cell) for cell in table.columns[0]] if chosen != [0] else []
-        return _without_total(path, array[:, 0], labels if any(map(is_word, labels)) else [], table.notes)
+        labels = [str(cell) for cell in table.column(0)] if chosen != [0] else []
+        return _without_total(array[:, 0], labels if any(map(is_word, labels)) else [], table.notes)
     return array
 
 
 def _check_commas(table: Table) -> None:
     """Two columns without a header may be one, split at its decimal commas or its thousands."""
-    if table.separator == "," and table.names == ["1", "2"] and len(table.lines) > 2:
-        numbered = counts_up([cell.split(" ")[-1] for cell in table.columns[0]])
+    if table.separator == "," and table.names == ["1", "2"] and len(table.frame) > 2:
+        numbered = counts_up([cell.split(" ")[-1] for cell in table.column(0)])
         rest = r"\d+([eE].*)?" if numbered else r"\d+([eE].*)?|\d{3}\.\d+"
-        if all(re.fullmatch(rf"(.* )?[\d.]+,({rest})", ",".join(row)) for row in zip(*table.columns, strict=True)):
+        if all(re.fullmatch(rf"(.* )?[\d.]+,({rest})", ",".join(row)) for row in table.frame.to_numpy()):
             raise ValueError(
-                f"line {table.lines[0]} may hold two numbers or a decimal comma: write one number, with a point, "
-                "or add --column 2"
+                f"line {table.frame.index[0]} may hold two numbers or a decimal comma: write one number, with a point, "
+                f"or add {argument('column', '2')}"
             )
 
 
@@ -118,11 +129,13 @@ def _falls(values: np.ndarray) -> bool:
 
 def _labels_rows(table: Table) -> bool:
     """Whether the first column holds names or numbers the rows. A square table of numbers has no such column."""
-    cells = list(map(_shortest, table.columns[0]))
+    cells = list(map(_shortest, table.column(0)))
     rows = len(cells)
-    columns = len(table.columns)
+    columns = len(table.names)
     if rows == 1 and counts_up(cells) and table.above and len(table.above[-1].cells) == columns - 1:
-        raise ValueError(f"the {cells[0]} on line {table.lines[0]} may be a row's name: write one number on each line")
+        raise ValueError(
+            f"the {cells[0]} on line {table.frame.index[0]} may be a row's name: write one number on each line"
+        )
     if all(map(is_word, cells)):
         headed = bool(table.above) and table.above[-1].filled >= columns - 1
         return rows > 1 or headed or not re.search(r"[\s=(:][-+.]?\d", cells[0])
@@ -131,37 +144,45 @@ def _labels_rows(table: Table) -> bool:
     return fits and (is_identifier or (rows > 1 and counts_up(cells)))
 
 
-def _check_heading(path: Path, table: Table, chosen: list[int]) -> None:
+def _check_heading(table: Table, chosen: list[int]) -> None:
     """A matrix that lost a row is no longer square, but a list would not show the loss."""
     if not table.above or len(chosen) > 1:
         return
     line, cells = table.above[-1]
-    width = len(table.columns)
+    width = len(table.names)
     text = " ".join(cells).strip()
     gap = width > 1 and table.above[-1].filled < width and bool(cells[0])
     headed = len(table.above) > 1 and table.above[-2].filled >= width - 1 and len(cells) == width
     if headed and (gap or re.search(r"\d[.,]\d+\W*\w*$", text)):
         raise ValueError(f"line {line} is below the header, so it must hold a plain number, got {text!r:.40}")
-    if gap or (cells[0] and re.search(r"\d", text)):
-        warnings.warn(f"{path}: line {line}, {text!r:.40}, is taken as a heading", stacklevel=2)
+    if gap or (cells[0] and re.search(r"(?<![^\W\d])\d", text)):
+        raise ValueError(
+            f"line {line}, {text!r:.40}, may be a heading or an entry: put # before a heading, or write a plain number"
+        )
+
+
+def _check_name(name: str) -> None:
+    for pattern, remedy in _NOT_EIGENVALUES.items():
+        if re.fullmatch(pattern, loosely(name)):
+            raise ValueError(f"by its name, {name!r} holds no eigenvalues: {remedy}, and call the result eigenvalue")
 
 
 def _numbers(table: Table, index: int) -> np.ndarray:
-    cells = table.columns[index]
+    cells = table.column(index)
     if (plain := plain_numbers(cells, table.marks)) is not None:
-        return plain
-    for line, cell in zip(table.lines, cells, strict=True):
+        return plain.to_numpy()
+    for line, cell in zip(table.frame.index, cells, strict=True):
         if not is_number(cell) or " " in cell or cell[0] == "(":
             raise ValueError(
                 f"entry {index + 1} of line {line} must be a plain number, got {cell!r:.40}: "
-                "save the numbers alone, as numpy.savetxt does, or name their column with --column"
+                f"save the numbers alone, as numpy.savetxt does, or name their column with {argument('column')}"
             )
-    column = table.read(index)
+    column = read_column(cells, table.marks)
     table.notes += column.notes
-    return column.values
+    return column.values.to_numpy()
 
 
-def _without_total(path: Path, values: np.ndarray, labels: list[str], notes: list[str]) -> np.ndarray:
+def _without_total(values: np.ndarray, labels: list[str], notes: list[str]) -> np.ndarray:
     """A list's last entry may be the sum of the others, and its labels may show entries of another kind."""
     is_sum = len(values) > 3 and values[-1] > 0 and np.isclose(values[:-1].sum(), values[-1], 2e-3, 0)
     is_sum = is_sum and (values[0] > values[-2] or bool(labels)) and values[:-1].max() < 0.99 * values[-1]
@@ -174,5 +195,7 @@ def _without_total(path: Path, values: np.ndarray, labels: list[str], notes: lis
     if odd:
         raise ValueError(f"{odd[0]!r} is labelled unlike the other entries: remove it, or label it like them")
     if is_sum:
-        warnings.warn(f"{path}: the last entry, {values[-1]:g}, is the sum of the others. It is kept", stacklevel=2)
+        raise ValueError(
+            f"the last entry, {values[-1]:g}, is the sum of the others: remove it if it is a total, else put it first"
+        )
     return values

@@ -1,19 +1,20 @@
 """From bytes to lines of cells."""
 
-import csv
 import io
-import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
-import charset_normalizer
+import pandas as pd
+from bs4 import UnicodeDammit
 
 from jlc.files.cells import is_number
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
-"""A few accents among numbers cannot identify a code page. Under another, numbers and distinct labels survive."""
+MOST_NUMBERS = 100_000_000
+SMALLER = "keep a random subset of the rows"
+
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
+"""After a byte-order mark. Under another code page, numbers and distinct labels survive."""
 _SEPARATORS = {"\t": 1, ";": 1, "|": 1, ",": 0.7, " ": 0.3}
 """How much a regular count of each says. Commas and spaces also occur inside cells."""
 _UNSPLIT = re.compile(r'^[-+\d.e]+[\s,;|][-+\d.e\s,;|]+$|"[\s,;|]+"|\d\.\d+,[-\d]')
@@ -40,48 +41,78 @@ class Sheet(NamedTuple):
     notes: list[str]
 
 
+def limit_numbers(count: int, what: str) -> None:
+    if count > MOST_NUMBERS:
+        raise Refusal(f"{what} has {count:,} entries, past the limit of {MOST_NUMBERS:,}: {SMALLER}")
+
+
 def decode(content: bytes) -> str:
-    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100)
-    # They are ranked as prose, in which − and € among digits look wrong. But other bytes are seldom valid UTF-8.
-    text = str(max(matches, key=lambda match: match.encoding == "utf_8" and not str(match).isascii()))
-    text = text.replace("\ufeff", "").rstrip("\0\x1a")
-    if len(re.findall(r"[\0-\x08\x0e-\x1a]", text[:10_000])) > 0.02 * len(text[:10_000]):
-        raise Refusal("it is neither text nor an array, and not a table in a known format: save it as .csv or .npy")
-    return text
+    return UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
 
 
 def split(text: str) -> Sheet:
     """The cells, by the separator under which most of them form a table."""
-    separator = max(_SEPARATORS, key=lambda candidate: _regularity(text[:1_000_000], candidate))
-    return Sheet(list(_lines(text, separator)), separator, [])
+    text = re.sub(r"\r\n?", "\n", text).replace("\ufeff", "").rstrip("\0\x1a")
+    if len(re.findall(r"[\0-\x08\x0e-\x1a]", text[:10_000])) > 0.02 * len(text[:10_000]):
+        raise Refusal(
+            "it is neither text nor an array, and not a table in a known format: save it as .npy, or as .csv in the "
+            "encoding UTF-8"
+        )
+    start = "\n".join(text[:1_000_000].split("\n", 1000)[:1000])
+    separator = max(_SEPARATORS, key=lambda candidate: _regularity(start, candidate))
+    return Sheet(_lines(text, separator), separator, [])
 
 
-def _lines(text: str, separator: str) -> Iterator[Line]:
-    lines = io.StringIO(text, newline=None)
-    lines = (" ".join(line.split()) + "\n" if separator == " " or line.isspace() else line for line in lines)
-    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+def _lines(text: str, separator: str, skip_unclosed: bool = False) -> list[Line]:
+    """pandas is told of enough columns for any line. Its Python engine tells an absent cell from an empty one."""
+    rows = [" ".join(row.split()) if separator == " " or row.isspace() else row for row in text.split("\n")]
+    width = 1 + max(row.count(separator) for row in rows)
+    limit_numbers(width * len(rows), "the table")
+    if not any(rows):
+        return []
+    options = {"header": None, "index_col": False, "dtype": object, "na_filter": False, "skip_blank_lines": False}
     try:
-        for cells in reader:
-            # A quote that is never closed swallows the rows after it into one cell.
-            if reader.line_num > start and any(
-                "\n" in cell and cell.count(separator) >= max(len(cells), 3) * cell.count("\n") / 2 > 3
-                for cell in cells
-            ):
-                raise csv.Error("rows run together")
-            # A lone "" is how pandas writes a missing value in a single column.
-            if any(cells := ["NA"] if cells == [""] else [cell.strip() for cell in cells]):
-                yield Line(start, cells)
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"line {start} has a quote that is not closed, or the file is not a table ({error})") from None
+        frame = pd.read_csv(
+            io.StringIO("\n".join(rows)),
+            sep=separator,
+            names=range(width),
+            skipinitialspace=True,
+            engine="python",
+            on_bad_lines="skip" if skip_unclosed else "error",
+            **options,
+        )
+    except pd.errors.ParserError:
+        quoted = [number for number, row in enumerate(rows, 1) if '"' in row]
+        raise _unclosed(next((n for n in quoted if rows[n - 1].count('"') % 2), quoted[0] if quoted else 1)) from None
+
+    lines = []
+    number = 1
+    for row in frame.to_numpy().tolist():
+        cells = [cell for cell in row if isinstance(cell, str)]
+        joined = "".join(cells)
+        breaks = joined.count("\n")
+        # Two stray quotes swallow the rows between them into one cell.
+        if breaks and joined.count(separator) >= max(len(cells), 3) * breaks / 2 > 3:
+            raise _unclosed(number)
+        # A lone "" is how pandas writes a missing value in a single column.
+        cells = ["NA"] if rows[number - 1] == '""' else [cell.strip() for cell in cells]
+        if any(cells):
+            lines.append(Line(number, cells))
+        number += 1 + breaks
+    return lines
+
+
+def _unclosed(number: int) -> ValueError:
+    return ValueError(f"line {number} has a quote that is not closed, or more text after one: mend it, or remove it")
 
 
 def _regularity(text: str, separator: str) -> float:
-    lines: list[Line] = []
+    if separator != " " and separator not in text:
+        return 0
     try:
-        lines.extend(itertools.islice(_lines(text, separator), 1000))
+        lines = _lines(text, separator, skip_unclosed=True)
     except ValueError:
-        return 0.4 * (separator != " " and any(len(line.cells) > 1 for line in lines))
+        return 0.4 * (separator != " ")
     width = usual_width(lines)
     if width < 2:
         return 0
@@ -89,7 +120,9 @@ def _regularity(text: str, separator: str) -> float:
     unsplit = [cell for cell in cells if _UNSPLIT.search(cell) and not is_number(cell)]
     regular = sum(width for line in lines if len(line.cells) == width) / sum(len(line.cells) for line in lines)
     split_well = min(1 - len("".join(unsplit)) / max(len("".join(cells)), 1), (1 - len(unsplit) / len(cells)) ** 2)
-    return _SEPARATORS[separator] * regular * max(split_well, 0.01)
+    # Lines that this separator cannot split were skipped.
+    read = min(2 * len(lines) / len(re.findall(r"(?m)^.*\w", text) or [0]), 1)
+    return _SEPARATORS[separator] * regular * max(split_well, 0.01) * read
 
 
 def usual_width(lines: list[Line]) -> int:

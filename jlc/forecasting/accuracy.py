@@ -12,8 +12,9 @@ import numpy as np
 from scipy import special
 
 from jlc.estimation.leave_one_out import LeaveOneOut
+from jlc.estimation.population import Modes
 from jlc.forecasting.curves import ridge_solution, squared_errors
-from jlc.forecasting.fitted import Fitted
+from jlc.forecasting.estimate import Estimate
 from jlc.problem.models import Linear
 
 _DRAWS = slice(33)
@@ -23,6 +24,8 @@ _LARGEST_ERROR = 1.5
 """Over the target's variance. Nearer to a peak of error the scatter is unlike the pilot's."""
 _ROW_SPREAD = 1.2
 """How much more the forecast varies between pilots than a binomial rate does."""
+_STAY_HARD = 0.15
+"""With many more features than rows, falling scatter gathers on the hardest rows. That costs this share of a gain."""
 _METHOD_ERROR = 0.2
 """The method's own standard error, as a share of the change that it forecasts."""
 
@@ -43,18 +46,20 @@ class _Scores(NamedTuple):
         return special.ndtr(margins / np.maximum(bandwidth, 1e-12))
 
 
-def accuracies(fitted: Fitted, labels: np.ndarray, ridges: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def accuracies(estimate: Estimate, labels: np.ndarray, ridges: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The accuracy and the balanced accuracy, each with the ends of its 90% interval: shape (2, 3, *points)."""
     shape = np.broadcast_shapes(ridges.shape, sizes.shape)
     ridges, sizes = (np.broadcast_to(part, shape).ravel() for part in (ridges, sizes))
-    kappa, slopes, spreads = _slope_and_spread(fitted, ridges, sizes)
-    sources = _source_ridges(fitted, kappa)
-    _, source_slopes, source_spreads = _slope_and_spread(fitted, sources, np.array(float(fitted.size)))
+    kappa, slopes, spreads = _slope_and_spread(estimate.modes, ridges, sizes)
+    sources = _source_ridges(estimate, kappa)
+    _, source_slopes, source_spreads = _slope_and_spread(
+        estimate.modes.in_rows(), sources, np.array(float(len(estimate.rows.y)))
+    )
     factors = np.array([slopes / source_slopes, spreads / source_spreads])
     # Factors of 1 come first, for the scores as they are.
     factors = np.pad(factors, ((0, 0), (1, 0), (0, 0)), constant_values=1)
-    scores_at = functools.lru_cache(1)(functools.partial(_split_scores, fitted, labels))
-    weights = _row_weights(labels, fitted.sample.left_out)
+    scores_at = functools.lru_cache(1)(functools.partial(_split_scores, estimate, labels))
+    weights = _row_weights(labels, estimate.sample.left_out)
 
     results = np.full((2, 3, len(sizes)), np.nan)
     points = np.flatnonzero((1 - slopes[0]) ** 2 + spreads[0] ** 2 < _LARGEST_ERROR * (1 + 1 / sizes))
@@ -62,52 +67,55 @@ def accuracies(fitted: Fitted, labels: np.ndarray, ridges: np.ndarray, sizes: np
         hits = scores_at(float(sources[point])).hits(*factors[..., point])
         # The arcsine gives a binomial rate a constant variance.
         angles = np.arcsin(np.sqrt(np.clip(hits @ weights, 0, 1)))
-        start, estimate, draws = angles[0], angles[1], angles[2:]
-        variance = _ROW_SPREAD**2 * (weights**2).sum(0) / 4 + ((draws - estimate) ** 2).mean(0)
-        half = special.ndtri(0.95) * np.sqrt(variance + (_METHOD_ERROR * (estimate - start)) ** 2)
-        results[..., point] = np.sin(np.clip([estimate, estimate - half, estimate + half], 0, np.pi / 2)).T ** 2
+        start, centre = angles[:2]
+        draws = angles[2:]
+        moved = start + (centre - start) * (1 - _STAY_HARD * estimate.sample.unseen() * (centre > start))
+        variance = _ROW_SPREAD**2 * (weights**2).sum(0) / 4 + ((draws - centre) ** 2).mean(0)
+        half = special.ndtri(0.95) * np.sqrt(variance + (_METHOD_ERROR * (centre - start)) ** 2)
+        results[..., point] = np.sin(np.clip([moved, moved - half, moved + half], 0, np.pi / 2)).T ** 2
     return results.reshape(2, 3, *shape)
 
 
-def left_out_accuracy(fitted: Fitted, labels: np.ndarray) -> float:
+def left_out_accuracy(estimate: Estimate) -> float:
     """The share of the pilot's rows that the others class rightly, at its best ridge."""
-    left_out = fitted.sample.left_out
-    return float((_left_out_scores(fitted, fitted.sample.best_ridge).argmax(1) == labels[left_out.indices]).mean())
+    left_out = estimate.sample.left_out
+    labels = np.asarray(estimate.labels)
+    return float((_left_out_scores(estimate, estimate.sample.best_ridge).argmax(1) == labels[left_out.indices]).mean())
 
 
-def _slope_and_spread(fitted: Fitted, ridges: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+def _slope_and_spread(modes: Modes, ridges: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
     """κ, and for the estimate and each draw the slope a and the spread b, where error/variance = (1 − a)² + b²."""
-    modes, model = fitted.modes, Linear(ridges)
+    model = Linear(ridges)
     power, noise = (part[_DRAWS] for part in modes.with_draws())
     variance = (power @ modes.multiplicities + noise)[:, None]
-    kappa = ridge_solution(fitted, model, sizes)[0]
+    kappa = ridge_solution(modes, model, sizes)[0]
     slope = power * modes.multiplicities @ (modes.eigenvalues / (modes.eigenvalues + kappa[:, None])).T / variance
-    error = squared_errors(fitted, model, sizes, _DRAWS) / variance
+    error = squared_errors(modes, model, sizes, _DRAWS) / variance
     return kappa, slope, np.sqrt(np.maximum(error - (1 - slope) ** 2, 1e-12))
 
 
-def _source_ridges(fitted: Fitted, kappa: np.ndarray) -> np.ndarray:
+def _source_ridges(estimate: Estimate, kappa: np.ndarray) -> np.ndarray:
     """The ridge at which the pilot has the same κ, so that it has learned the same modes, but no less than its best."""
-    modes, best = fitted.modes, fitted.sample.best_ridge
+    modes, best = estimate.modes, estimate.sample.best_ridge
     learned = modes.eigenvalues / (modes.eigenvalues + kappa[:, None]) @ modes.multiplicities
     # Under a larger ridge the scores are mostly the intercept's, which leaving a row out turns against that row.
     largest = 100 * modes.eigenvalues @ modes.multiplicities
-    ridges = np.clip(kappa * (fitted.size - 1 - learned), best, max(largest, best))
+    ridges = np.clip(kappa * (len(estimate.rows.y) - 1 - learned), best, max(largest, best))
     # On a ladder of ridges, many points share one set of scores.
     return best * 1.1 ** np.round(np.log(ridges / best) / np.log(1.1))
 
 
-def _left_out_scores(fitted: Fitted, ridge: float) -> np.ndarray:
-    left_out, y = fitted.sample.left_out, fitted.rows.y
+def _left_out_scores(estimate: Estimate, ridge: float) -> np.ndarray:
+    left_out, y = estimate.sample.left_out, estimate.rows.y
     scores = y[left_out.indices] - left_out.residuals(ridge)
     if y.shape[1] == 1:
         return np.hstack([y.max() - scores, scores - y.min()]) / np.ptp(y)
     return scores[:, y.any(0)]
 
 
-def _split_scores(fitted: Fitted, labels: np.ndarray, ridge: float) -> _Scores:
-    scores, shares = _left_out_scores(fitted, ridge), np.bincount(labels) / len(labels)
-    own = labels[fitted.sample.left_out.indices, None] == np.arange(len(shares))
+def _split_scores(estimate: Estimate, labels: np.ndarray, ridge: float) -> _Scores:
+    scores, shares = _left_out_scores(estimate, ridge), np.bincount(labels) / len(labels)
+    own = labels[estimate.sample.left_out.indices, None] == np.arange(len(shares))
     centred, signal = scores - scores.mean(0), own - shares
     slope = float((centred * signal).sum() / (signal**2).sum())
     order = np.argsort(np.where(own, -np.inf, -scores), axis=1)[:, : 1 + _RIVALS]

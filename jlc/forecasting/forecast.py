@@ -1,19 +1,14 @@
-"""`forecast`: the test error at other sample sizes, with an interval and a check against real fits."""
-
-from dataclasses import replace
+"""A `Forecast`: the test error at other sample sizes, with its interval."""
 
 import equinox as eqx
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from jlc.estimation.rows import checked_rows
+from jlc.estimation.population import Modes
 from jlc.forecasting.accuracy import accuracies
-from jlc.forecasting.checking import check
 from jlc.forecasting.curves import best_ridges, is_ridge_regression, squared_errors, with_ridge
-from jlc.forecasting.fitted import Fitted, notes_on_codes
-from jlc.forecasting.measurement import seed_of
+from jlc.forecasting.estimate import Estimate
 from jlc.numerics.arrays import is_concrete
 from jlc.numerics.records import Record
 from jlc.problem.checks import Rule, numbers
@@ -25,6 +20,8 @@ _THEORY_ERROR = 0.015
 """The relative error allowed for rows that are not Gaussian, however many there are."""
 _CHANGE_ERROR = 0.2
 """The same, as a share of the change in log error from the pilot's size."""
+_TAIL_ERROR = 0.13
+"""The same for a tail of the spectrum that the rows do not reach, at ten times their number or more."""
 _LARGEST_CHANGE = 1 / 3
 """In log error. Larger changes come mostly from leaving a peak, and the error beyond does not depend on its height."""
 
@@ -53,20 +50,6 @@ class Forecast(Record):
     balanced_accuracy_upper: np.ndarray | None = None
 
 
-def forecast(key: jax.Array, X: ArrayLike, y: ArrayLike, model: Model, n_samples: ArrayLike) -> Forecast:
-    """The test error that `model` would reach with `n_samples` rows like those of `X` and `y`.
-
-    `ridge` is scikit-learn's `alpha`. Sizes and the model's numbers broadcast, and must be concrete.
-    `key` draws the subsets for a check against real fits, whose outcome is in `notes`.
-    To ask several questions of the same rows, use `Pilot`.
-    """
-    sizes = checked_sizes(model, n_samples)
-    seed, rows = seed_of(key), checked_rows(X, y)
-    fitted = Fitted(rows, seed)
-    notes = (*notes_on_codes(rows.y), *fitted.notes, *check(fitted, model, tune=False).notes)
-    return replace(extrapolate(fitted, model, sizes, tune=False), notes=notes)
-
-
 def checked_sizes(model: Model, n_samples: ArrayLike) -> np.ndarray:
     sizes = numbers("n_samples", n_samples, SIZES)
     problem_shape(Task(1), model, n_samples=sizes)
@@ -77,36 +60,41 @@ def checked_sizes(model: Model, n_samples: ArrayLike) -> np.ndarray:
     return np.asarray(sizes)
 
 
-def extrapolate(fitted: Fitted, model: Model, sizes: np.ndarray, tune: bool, classify: bool = True) -> Forecast:
-    """A forecast without its notes. With `tune`, the best ridge at each size replaces the model's."""
-    ridge, errors = _errors(fitted, model, sizes, tune)
-    present = _errors(fitted, model, np.full((1,) * (errors.ndim - 1), float(fitted.size)), tune)[1]
+def extrapolate(
+    estimate: Estimate, size: int, model: Model, sizes: np.ndarray, tune: bool, classify: bool = True
+) -> Forecast:
+    """A forecast without its notes, for a pilot of this `size`. `tune` puts in the best ridge at each size."""
+    ridge, errors = _errors(estimate.modes, model, sizes, tune)
+    present = _errors(estimate.modes, model, np.full((1,) * (errors.ndim - 1), float(size)), tune)[1]
     # The draws take residuals to be Gaussian, and the theory to be exact. Each gets one quantile of what that omits.
     normal = special.ndtri((np.arange(len(errors) - 1) + 0.5) / (len(errors) - 1))
     normal = np.append(0, normal).reshape(-1, *(1,) * (errors.ndim - 1))
-    tails = fitted.sample.excess_variance
+    tails = estimate.sample.excess_variance
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         change = np.log(present / errors)
-        beyond = (sizes > fitted.size) * np.fmin(np.abs(change[0]), _LARGEST_CHANGE)
-        error = _interval(errors * np.exp(normal * np.sqrt(tails + _THEORY_ERROR**2 + (_CHANGE_ERROR * beyond) ** 2)))
+        beyond = (sizes > size) * np.fmin(np.abs(change[0]), _LARGEST_CHANGE)
+        of_tail = _TAIL_ERROR * estimate.sample.unseen() * np.clip(np.log10(sizes / size), 0, 1)
+        variance = tails + _THEORY_ERROR**2 + (_CHANGE_ERROR * beyond) ** 2 + of_tail**2
+        error = _interval(errors * np.exp(normal * np.sqrt(variance)))
         # The change rests on the rows that are hardest to fit, so heavy tails blur it more than they do the level.
-        gain = _interval(-np.expm1(-change * np.exp(normal * np.sqrt(9 * tails + _CHANGE_ERROR**2))))
+        changes = change * np.exp(normal * np.sqrt(9 * tails + _CHANGE_ERROR**2)) + np.maximum(normal, 0) * of_tail
+        gain = _interval(-np.expm1(-changes))
 
     classified = ()
-    if classify and fitted.labels is not None and fitted.modes.has_signal and is_ridge_regression(model):
-        classified = accuracies(fitted, fitted.labels, ridge, sizes).reshape(6, *ridge.shape)
+    if classify and estimate.labels is not None and estimate.modes.has_signal and is_ridge_regression(model):
+        classified = accuracies(estimate, estimate.labels, ridge, sizes).reshape(6, *ridge.shape)
     return Forecast(*error, (), ridge, *gain, *map(np.asarray, classified))
 
 
-def _errors(fitted: Fitted, model: Model, sizes: np.ndarray, tune: bool) -> tuple[np.ndarray, np.ndarray]:
+def _errors(modes: Modes, model: Model, sizes: np.ndarray, tune: bool) -> tuple[np.ndarray, np.ndarray]:
     """The ridge at each point, and the errors there of the estimate and the draws."""
     if tune:
-        model = with_ridge(model, best_ridges(fitted, model, sizes))
-    errors = squared_errors(fitted, model, sizes)
-    if tune and not fitted.modes.has_signal:
+        model = with_ridge(model, best_ridges(modes, model, sizes))
+    errors = squared_errors(modes, model, sizes)
+    if tune and not modes.has_signal:
         # The best ridge for noise learns nothing, but a relation that showed itself would be given a smaller one.
-        smaller = with_ridge(model, best_ridges(fitted, model, sizes, slice(None)))
-        errors[1:] = np.minimum(errors, squared_errors(fitted, smaller, sizes))[1:]
+        smaller = with_ridge(model, best_ridges(modes, model, sizes, slice(None)))
+        errors[1:] = np.minimum(errors, squared_errors(modes, smaller, sizes))[1:]
     return np.broadcast_to(model.ridge, errors.shape[1:]).copy(), errors
 
 

@@ -6,8 +6,11 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg
 
+from jlc.estimation.choices import prepared
+from jlc.estimation.dependence import Fold, Structure
+from jlc.estimation.fits import from_features, predictions
+from jlc.estimation.kernels import checked_kernel
 from jlc.estimation.rows import Rows, checked_rows
 from jlc.numerics.arrays import Floats, in_float64, is_concrete
 from jlc.numerics.records import Record, core_ndims
@@ -33,19 +36,31 @@ class Measurement(Record):
 
 
 def measure(
-    key: jax.Array, X: ArrayLike, y: ArrayLike, model: Model, n_samples: ArrayLike, *, trials: int = 20
+    key: jax.Array,
+    X: ArrayLike,
+    y: ArrayLike,
+    model: Model,
+    n_samples: ArrayLike,
+    *,
+    trials: int = 20,
+    kernel: str | None = None,
+    gamma: float | None = None,
 ) -> Measurement:
     """Fit `model`, with an intercept, to `trials` random subsets of `n_samples` rows, and test on the others.
 
     `ridge` is scikit-learn's `alpha`, and random layers are drawn anew in each trial. Sizes and the
     model's numbers broadcast, and must be concrete. A copy of a training row is never a test row.
     A unit of a first nonlinear layer computes φ(x·u), for a centred row x and weights u of the layer's variance.
+    `kernel` and `gamma` are as for `Pilot`, and go with a `Linear` model.
 
     >>> X = np.random.default_rng(0).normal(size=(50, 3))
     >>> bool(measure(jax.random.key(0), X, X @ [1, 2, 3] + 7, jlc.Linear(), 10).test_error < 1e-20)
     True
     """
-    return measure_rows(seed_of(key), checked_rows(X, y), model, n_samples, trials)
+    seed = seed_of(key)
+    given = checked_rows(X, y)
+    rows, _ = prepared(given, checked_kernel(kernel, gamma, given.X), standardize=False)
+    return measure_rows(seed, rows, model, n_samples, trials)
 
 
 def seed_of(key: jax.Array) -> list[int]:
@@ -56,7 +71,9 @@ def seed_of(key: jax.Array) -> list[int]:
     return np.asarray(jax.random.key_data(key)).tolist()
 
 
-def measure_rows(seed: list[int], rows: Rows, model: Model, n_samples: ArrayLike, trials: int) -> Measurement:
+def measure_rows(
+    seed: list[int], rows: Rows, model: Model, n_samples: ArrayLike, trials: int, structure: Structure | None = None
+) -> Measurement:
     """`measure`, for rows that have been checked."""
     sizes = counts("n_samples", n_samples)
     trials = count("trials", trials)
@@ -69,6 +86,12 @@ def measure_rows(seed: list[int], rows: Rows, model: Model, n_samples: ArrayLike
             f"measure fits LearnedFeatures at ridge 0 only, got ridge {np.max(model.ridge):g}: "
             "use Linear or RandomFeatures, or predict with Task.from_data"
         )
+    if rows.kernel is not None:
+        if model.layers:
+            raise ValueError(f"measure fits a kernel with Linear only, got {type(model).__name__}")
+        largest = float(sizes.max(initial=0))
+        needed = 24 * largest * (largest + _MOST_TEST_ROWS)
+        require_memory(needed, host_memory(), "a kernel fit", "use fewer samples, or a forecast")
     if (sizes >= len(rows.X)).any():
         raise ValueError(
             f"n_samples must be below the {len(rows.X)} rows of X, to leave some for testing, got {sizes.max()}: "
@@ -91,9 +114,15 @@ def measure_rows(seed: list[int], rows: Rows, model: Model, n_samples: ArrayLike
     for trial in range(trials):
         order = np.random.default_rng([*seed, trial, 0]).permutation(len(rows.X))
         for label, layers in stacks.items():
-            features = _feature_map(np.random.default_rng([*seed, trial, 1]), rows.X.shape[1], layers)
+            features = (
+                _feature_map(np.random.default_rng([*seed, trial, 1]), rows.X.shape[1], layers) if layers else None
+            )
             for size, indices in points[label].items():
-                found = _test_errors(rows, order, size, features, [ridges[index] for index in indices])
+                if structure is None:
+                    fold = _split(rows, order, size)
+                else:
+                    fold = structure.draw(size, np.random.default_rng([*seed, trial, 0]))
+                found = _test_errors(rows, fold, features, [ridges[index] for index in indices])
                 for index, error in zip(indices, found, strict=True):
                     errors[trial, *index] = error
     spread = errors.std(0, ddof=1) if trials > 1 else np.full(shape, np.nan)
@@ -170,42 +199,26 @@ def _activate(program: ScalarFunction, fields: Floats) -> np.ndarray:
     return values[: fields.size].reshape(fields.shape)
 
 
-def _test_errors(rows: Rows, order: np.ndarray, size: int, features: FeatureMap, ridges: list[float]) -> list[float]:
+def _split(rows: Rows, order: np.ndarray, size: int) -> Fold:
     train = order[:size]
     rest = order[size:]
-    test = rest[~np.isin(rows.original[rest], rows.original[train])][:_MOST_TEST_ROWS]
-    if not len(test):
-        # Hold out one row with all of its copies, as otherwise every row would have been seen.
-        held = rows.original[order] == rows.original[order[-1]]
-        train = order[~held][:size]
-        test = order[held]
-
-    # Subtracting one row first makes constant columns exactly zero.
-    first = rows.X[train[0]]
-    inputs = rows.X[train]
-    inputs -= first
-    input_mean = inputs.mean(0)
-    inputs -= input_mean
-    train_features = features(inputs)
-    test_features = features(rows.X[test] - (first + input_mean))
-
-    feature_mean = train_features.mean(0)
-    target_mean = rows.y[train].mean(0)
-    readouts = _ridge_fits(train_features - feature_mean, rows.y[train] - target_mean, ridges)
-    targets = rows.y[test] - target_mean
-    return [float(((test_features @ readout - feature_mean @ readout - targets) ** 2).mean()) for readout in readouts]
+    test = rest[~np.isin(rows.original[rest], rows.original[train])]
+    if len(test):
+        return train, test
+    # Hold out one row with all of its copies, as otherwise every row would have been seen.
+    held = rows.original[order] == rows.original[order[-1]]
+    return order[~held][:size], order[held]
 
 
-def _ridge_fits(features: np.ndarray, targets: np.ndarray, ridges: list[float]) -> list[np.ndarray]:
-    """By Cholesky factors for a few ridges that are large enough, and otherwise by an SVD."""
-    if len(ridges) <= 8 and min(ridges) > 1e-11 * (features**2).sum():
-        is_wide = features.shape[1] > len(features)
-        gram = features @ features.T if is_wide else features.T @ features
-        right = targets if is_wide else features.T @ targets
-        solved = [linalg.cho_solve(linalg.cho_factor(gram + ridge * np.eye(len(gram))), right) for ridge in ridges]
-        return [features.T @ solution for solution in solved] if is_wide else solved
-    left, singular, right = np.linalg.svd(features, full_matrices=False)
-    rank = int((singular > singular[0] * max(features.shape) * np.finfo(float).eps).sum())
-    singular = singular[:rank, None]
-    projections = left[:, :rank].T @ targets
-    return [right[:rank].T @ (projections * singular / (singular**2 + ridge)) for ridge in ridges]
+def _test_errors(rows: Rows, fold: Fold, features: FeatureMap | None, ridges: list[float]) -> np.ndarray:
+    train, test = fold
+    test = test[:_MOST_TEST_ROWS]
+    if features is None:
+        found = predictions(rows, train, test, ridges)
+    else:
+        # Subtracting one row first makes constant columns exactly zero.
+        first = rows.X[train[0]]
+        inputs = rows.X[train] - first
+        mean = inputs.mean(0)
+        found = from_features(features(inputs - mean), rows.y[train], features(rows.X[test] - first - mean), ridges)
+    return ((found - rows.y[test]) ** 2).mean((1, 2))

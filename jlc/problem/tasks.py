@@ -320,11 +320,14 @@ class Task(Record):
         return Task._unchecked(**vars(task) | {"classes": Clusters(share)})
 
     @staticmethod
-    def from_data(X: ArrayLike, y: ArrayLike) -> "Task":
-        """Estimate a task from rows `X` and their targets `y`. `ridge` is scikit-learn's `alpha`."""
-        from jlc.estimation.population import estimate_modes
+    def from_data(X: ArrayLike, y: ArrayLike, *, kernel: str | None = None, gamma: float | None = None) -> "Task":
+        """Estimate a task from independent rows `X` and their targets `y`. `ridge` is scikit-learn's `alpha`.
 
-        return Task.from_kernel(*estimate_modes(X, y)[:4])
+        `kernel` and `gamma` are as for `Pilot`, whose `task` this is.
+        """
+        from jlc.estimation.tasks import estimate_modes
+
+        return Task.from_kernel(*estimate_modes(X, y, kernel, gamma)[:4])
 
 
 def _checked_teacher(teacher: ArrayLike | Target | None, spectrum: Spectrum) -> ListedTeacher | None:

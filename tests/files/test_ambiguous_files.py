@@ -31,7 +31,8 @@ def read(path):
 
 def test_a_gap_in_the_first_row_does_not_make_it_a_header(read):
     data = read("4,?,7,8.5\n" + BODY, "4")
-    assert_array_equal(data.y.ravel(), [8.5, *Y.ravel()])
+    assert_array_equal(data.y, Y)
+    assert "Dropped 1 row(s) with a rare gap, first on line 1, in '2'." in data.notes
 
 
 def test_labels_do_not_make_the_first_row_a_header(read):
@@ -46,9 +47,9 @@ def test_labels_do_not_make_the_first_row_a_header(read):
 
 @pytest.mark.parametrize("first", ["4,oops,7,8", "1,2,3,4", "10,8,6,4"])
 def test_a_first_row_that_may_be_either_needs_a_flag(read, first):
-    with pytest.raises(ValueError, match=r"line 1 .* --header or --no-header"):
+    with pytest.raises(ValueError, match=r"line 1 .* header=True or header=False"):
         read(f"{first}\n{BODY}", "4")
-    assert_array_equal(read(f"{first}\n{BODY}", "4", header=False).y[1:], Y)
+    assert_array_equal(read(f"{first}\n{BODY}", "4", header=False, drop=["2"]).y[1:], Y)
     assert_array_equal(read(f"{first}\n{BODY}", first[-1], header=True).y, Y)
 
 
@@ -82,13 +83,13 @@ def test_clutter_is_left_out(read, form):
 
 
 @pytest.mark.parametrize("as_text", [False, True])
-def test_a_missing_vector_is_filled(read, as_text):
+def test_a_row_without_its_vector_is_dropped(read, as_text):
     frame = pd.DataFrame({"v": [None, *X[1:].tolist()], "y": Y.ravel()})
     data = read(frame) if as_text else read_dataset(frame, ["y"])
-    assert_allclose(data.X, [X[1:].mean(0), *X[1:]])
+    assert_allclose(data.X, X[1:])
     assert data.notes == [
         "Read the vectors in 'v' as 3 columns.",
-        "Filled missing cells with the column's mean: 'v1' (1), 'v2' (1), 'v3' (1).",
+        f"Dropped 1 row(s) with a rare gap, first on line {1 + as_text}, in 'v1', 'v2', 'v3'.",
     ]
 
 
@@ -116,13 +117,15 @@ def test_a_minus_beside_a_plus_is_a_label(read):
     assert len(read(FRAME.assign(y=["yes", "no", "-"] * 8)).y) == 16
 
 
-def test_a_code_for_missing_values_is_suspected_and_can_be_named(read):
+def test_a_code_for_missing_values_is_refused_and_can_be_named(read):
     frame = FRAME.assign(a=[-999.0, -999.0, *X[2:, 0]], kind=["x", "z", "refused"] * 8)
-    assert any("Warning: 'a' holds -999 in 2 row(s)" in note and "--missing" in note for note in read(frame).notes)
+    with pytest.raises(ValueError, match=r"'a' holds -999 in 2 row.*missing='-999'.*keep='a'"):
+        read(frame)
+    assert_array_equal(read(frame, keep=["a"]).X[:, 0], frame["a"])
     data = read(frame, missing=["-999", "refused"])
-    assert_allclose(data.X[:2, 0], X[2:, 0].mean())
+    assert_allclose(data.X[:, 0], X[2:, 0])
     assert data.names[3:] == ["kind=x", "kind=z"]
-    assert "In 'a', 2 cell(s) hold a code of --missing." in data.notes
+    assert "In 'a', 2 cell(s) hold a code of missing=." in data.notes
 
 
 def test_reinterpreted_numbers_are_reported(read):
@@ -131,10 +134,10 @@ def test_reinterpreted_numbers_are_reported(read):
     ]
 
 
-@pytest.mark.parametrize("cell", ["1.2K", "3M", "15%", "1.5*^-6", "2×10^3"])
+@pytest.mark.parametrize("cell", ["1.2K", "3M", "15%", "1.5*^-6", "2×10^3", "<0.55", "3+"])
 @pytest.mark.parametrize("count", [1, 14])
-def test_a_multiplier_is_refused(read, cell, count):
-    with pytest.raises(ValueError, match=r"'a' has numbers with a multiplier, such as .* on line 2: .* --drop"):
+def test_a_multiplier_or_a_censored_cell_is_refused(read, cell, count):
+    with pytest.raises(ValueError, match=r"'a' holds numbers.*, but also .* on line 2.* drop='a'"):
         read(FRAME.assign(a=[cell] * count + list(WHOLE[count:])))
 
 
@@ -146,7 +149,61 @@ def test_a_gap_between_spaces_is_refused(read):
 def test_a_data_frame_is_cleaned_as_a_file_is():
     frame = FRAME.assign(day=pd.date_range("2024-01-01", periods=24), y=pd.Categorical([3, 5] * 12)).set_index("a")
     data = read_dataset(frame, ["y"])
-    assert (data.names, data.classes, data.notes[-1]) == (["a", "b", "c"], True, "Dropped as dates: 'day'.")
+    assert (data.names, data.classes) == (["a", "b", "c", "day"], True)
+    assert_allclose(data.X[:, 3], np.arange(24) / 23)
+
+
+@pytest.mark.parametrize("layout", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d %b %Y", "%Y%m%d", "%Y-%m-%dT%H:%M:%S"])
+def test_dates_become_numbers(read, layout):
+    days = np.random.default_rng(0).permutation(24) * 11
+    dates = pd.Timestamp("2023-12-05") + pd.to_timedelta(days, "D")
+    assert_allclose(read(FRAME.assign(date=dates.strftime(layout))).X[:, 3], days / 253)
+
+
+def test_a_date_that_may_have_the_day_first_is_refused(read):
+    with pytest.raises(ValueError, match="'01/02/2024' on line 3 may have the day or the month first"):
+        read(FRAME.assign(day=[f"01/{1 + i % 12:02}/2024" for i in range(24)]))
+
+
+def test_common_gaps_get_an_indicator(read):
+    data = read(FRAME.assign(a=[np.nan] * 8 + list(X[8:, 0])))
+    assert data.names == ["a", "b", "c", "a is missing"]
+    assert_allclose(data.X[:8, 0], X[8:, 0].mean())
+    assert_array_equal(data.X[:, 3], np.arange(24) < 8)
+
+
+@pytest.mark.parametrize("column", ["a", "y"])
+def test_a_repeated_number_that_stands_apart_is_refused(read, column):
+    with pytest.raises(ValueError, match=f"'{column}' holds -200 in 4 row"):
+        read(FRAME.assign(**{column: [-200] * 4 + list(FRAME[column][4:])}))
+
+
+def test_categories_that_are_numbers(read):
+    codes = [10115, 20095, 80331] * 8
+    expected = np.tile(np.eye(3), (8, 1))
+    assert_array_equal(read(FRAME.assign(zip=codes), categorical=["zip"]).X[:, 3:], expected)
+    assert_array_equal(read_dataset(FRAME.assign(zip=pd.Categorical(codes)), ["y"]).X[:, 3:], expected)
+
+
+def test_a_class_named_na_needs_a_word(read):
+    frame = FRAME.assign(y=["EU", "NA", "AS"] * 8)
+    with pytest.raises(ValueError, match="'NA' on line 3 may be a class or a gap"):
+        read(frame)
+    assert read(frame, keep=["y"]).y.shape == (24, 3)
+    assert read(frame, missing=["NA"]).y.shape == (16, 2)
+
+
+def test_true_and_1_are_one_class(read):
+    assert_array_equal(read(FRAME.assign(y=["True", "0", "1", "False"] * 6)).y[:, 1], [1, 0] * 12)
+
+
+def test_nitric_oxide_is_no_identifier(read):
+    assert read(FRAME.assign(NO=WHOLE)).names == ["a", "b", "c", "NO"]
+
+
+def test_a_short_header_above_large_numbers_is_refused(read):
+    with pytest.raises(ValueError, match="line 2 has 5 cells"):
+        read(FRAME.set_axis(20_000 + WHOLE).to_csv(index_label=False))
 
 
 VALUES = [0.6, 0.3, 0.1, 0.05]
@@ -184,7 +241,11 @@ NOT_LISTS = {
     "value\nabout 0.6\n0.3\n0.1": "line 2 .* got 'about 0.6'",
     "part,value\nPC1,\nPC2,0.3\nPC3,0.1": "line 2 .* got 'PC1'",
     "mode,value\n1,\n2,\n3,": "line 2 .* got ''",
-    "variance,share\n0.6,0.6\n0.3,0.3\n0.1,0.1": "--column",
+    "variance,share\n0.6,0.6\n0.3,0.3\n0.1,0.1": "column=",
+    "0.6 0.3 0.1 0.05 1.05": "sum of the others",
+    "sdev\n0.6\n0.3": "square them",
+    "singular_values\n0.6\n0.3": "square them",
+    "cumulative_variance\n0.6\n0.9\n1": "take their differences",
     "V1 V2 V3\n1 0.6 0.3 0.1": "may be a row's name",
     "PC1,0.6\nPC2,0.3\nPC3,0.1\nPC4,0.05\nMedian,0.2": "'Median' is labelled unlike",
     "part,eigenvalue\nPC1,0.6\nPC2,0.3\nPC3,0.1\nPC4,0.05\nMedian,0.2": "'Median' is labelled unlike",
@@ -199,17 +260,10 @@ def test_a_doubtful_entry_is_named(path, text):
         read_spectrum(path)
 
 
-@pytest.mark.parametrize(
-    ("text", "warning", "expected"),
-    [
-        ("900 2e-11 3e-12 5e-13", "3 eigenvalues, from 5e-13 to 2e-11", [900, 0, 0, 0]),
-        ("0.6 0.3 0.1 0.05 1.05", "sum of the others", [0.6, 0.3, 0.1, 0.05, 1.05]),
-    ],
-)
-def test_suspect_entries_come_with_a_warning(path, text, warning, expected):
-    path.write_text(text)
-    with pytest.warns(UserWarning, match=warning):
-        assert_array_equal(read_spectrum(path)[0], expected)
+def test_an_eigensolvers_rounding_comes_with_a_warning(path):
+    path.write_text("900 2e-11 3e-12 5e-13")
+    with pytest.warns(UserWarning, match="3 eigenvalues, from 5e-13 to 2e-11"):
+        assert_array_equal(read_spectrum(path)[0], [900, 0, 0, 0])
 
 
 def test_the_rounding_of_float32_counts_as_zero(path):

@@ -18,7 +18,7 @@ import scipy.io
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from jlc.files import formats
+from jlc.files import formats, text
 from jlc.files.datasets import read_dataset
 from jlc.files.spectra import read_spectrum
 
@@ -75,6 +75,11 @@ TABLES = {
     + "@data\n"
     + FRAME.to_csv(index=False, header=False),
     "MATLAB": saved(scipy.io.savemat, {"X": X, "y": Y, "about": "made up"}, do_compression=True),
+    "Parquet, delta-encoded": saved(
+        FRAME.astype(str).to_parquet, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY", index=False
+    ),
+    "a first column named like a signature": TEXT.replace(b"a,", b"PAR1,", 1),
+    "GBK": TEXT.decode().replace("a,", "深度,", 1).encode("gbk"),
     "sparse MATLAB": saved(scipy.io.savemat, {"features": scipy.sparse.csc_matrix(X), "y": Y[:, None]}),
     "npz with other names": saved(np.savez, embeddings=X, ids=np.arange(12), y=Y),
     "Parquet with an index": saved(FRAME.set_index("a").to_parquet),
@@ -96,9 +101,23 @@ def test_the_target_may_be_a_file_of_its_own(file):
     assert_array_equal(np.hstack([data.X, data.y]), FRAME.values)
 
 
+def test_old_and_logical_matlab_arrays(file):
+    old = file(saved(scipy.io.savemat, {"X": X, "y": Y}, format="4"), "old.mat")
+    assert_array_equal(read_dataset(old, ["y"]).X, X)
+    logical = file(saved(scipy.io.savemat, {"X": scipy.sparse.csc_matrix(X > 5), "y": Y}))
+    assert_array_equal(read_dataset(logical, ["y"]).X, X > 5)
+
+
+def test_declared_categories_stay_categories(file):
+    frame = FRAME.assign(a=pd.Categorical([3, 20, 100] * 4))
+    arff = "@relation r\n@attribute a {3,20,100}\n@attribute b real\n@attribute y real\n@data\n"
+    for content in saved(frame.to_parquet), arff + frame.to_csv(index=False, header=False):
+        assert read_dataset(file(content), ["y"]).names == ["b", "a=100", "a=20", "a=3"]
+
+
 def test_keep_chooses_between_matrices(file):
     path = file(saved(np.savez, train=X, shifted=X + 1, y=Y))
-    with pytest.raises(ValueError, match=r"holds train, shifted, y: .* --keep"):
+    with pytest.raises(ValueError, match=r"holds train, shifted, y: .* keep="):
         read_dataset(path, [])
     data = read_dataset(path, [], keep=["train"])
     assert_array_equal(data.X, X)
@@ -132,6 +151,8 @@ def test_a_pipe():
 
 REFUSALS = {
     "LIBSVM .*load_svmlight_file": "1.5 1:0.2 4:7\n0.5 2:1 3:2\n",
+    "LIBSVM text": "1 qid:3 1:0.2\n0 qid:3 1:0.7\n",
+    "ARFF that is dense and ASCII": "@relation r\n@attribute y {é,b}\n@data\né\nb\n",
     "safetensors.*load_file": (60).to_bytes(8, "little") + b'{"X": {"dtype": "F32"}}',
     "HDF5.*h5py": b"\x89HDF\r\n\x1a\n" + bytes(99),
     "Feather.*pyarrow": saved(FRAME.to_feather),
@@ -173,7 +194,7 @@ LARGE = {
 @pytest.mark.parametrize("form", LARGE)
 def test_a_small_file_that_unpacks_past_a_limit(file, monkeypatch, form):
     monkeypatch.setattr(formats, "MOST_BYTES", 50_000)
-    monkeypatch.setattr(formats, "MOST_NUMBERS", 1000)
+    monkeypatch.setattr(text, "MOST_NUMBERS", 1000)
     path = file(LARGE[form]())
     assert path.stat().st_size < 50_000
     with pytest.raises(ValueError, match="past the limit"):

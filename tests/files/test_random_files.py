@@ -68,7 +68,8 @@ def random_table(seed):
     cells, exact = (np.stack(part, 1) for part in zip(*parts, strict=True))
     if choose.random() < 0.3:
         row = choose.choice([0, 0, 5])
-        cells[row, 1], exact[row, 1] = choose.choice(["NA", "?", "", "n/a"]), np.delete(exact[:, 1], row).mean()
+        cells[row, 1] = choose.choice(["NA", "?", "", "n/a"])
+        exact = np.delete(exact, row, axis=0)
     header = [*choose.sample(NAMES, columns - 1), "y"] * (choose.random() < 0.7)
     labels = (
         row_labels(choose, rows) if "" not in cells and "NA" not in cells and not {"?", "n/a"} & set(cells.flat) else []

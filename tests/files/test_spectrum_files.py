@@ -89,9 +89,9 @@ def test_bad_and_ambiguous_files_name_the_cause(tmp_path, content, message):
 
 
 @pytest.mark.parametrize("content", ["about 7\n3\n2\n0.25", "a,\nb,3\nc,2\nd,0.25"])
-def test_a_heading_that_may_be_an_entry_is_reported(tmp_path, content):
-    with pytest.warns(UserWarning, match="line 1, .* is taken as a heading"):
-        assert_allclose(read(tmp_path, content), EIGENVALUES)
+def test_a_heading_that_may_be_an_entry_is_refused(tmp_path, content):
+    with pytest.raises(ValueError, match=r"line 1, .* may be a heading or an entry"):
+        read(tmp_path, content)
 
 
 def test_nothing_is_unpickled(tmp_path):

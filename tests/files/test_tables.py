@@ -98,17 +98,17 @@ def test_gaps_text_dates_and_identifiers(read):
         leak=FRAME["Price"],
     )
     frame.loc[0, "Price"], frame.loc[1, "größe"], frame.loc[2, "größe"] = "NA", "n/a", "about 3"
-    data = read(frame, drop=["leak"])
-    assert data.X.shape == (29, 4)
-    np.testing.assert_allclose(data.X[:2, 0], FRAME["größe"][3:].mean())
-    np.testing.assert_array_equal(data.X[:3, 2:], [[1, 0], [0, 1], [0, 1]])
+    data = read(frame, drop=["leak"], missing=["about 3"])
+    assert data.names == ["größe", "mass, wet", "seen", "colour=blue", "colour=red"]
+    np.testing.assert_array_equal(data.X[:, :2], FRAME.values[3:, :2])
+    np.testing.assert_array_equal(data.X[:3, 3:], [[0, 1], [1, 0], [0, 1]])
     assert set(data.notes) == {
         "Dropped 1 row(s) without a target, first on line 2.",
-        "In 'größe', 1 cell(s) are not numbers and count as missing: first 'about 3' on line 4.",
+        "In 'größe', 1 cell(s) hold a code of missing=.",
         "In 'colour', took 'red' as 'Red'.",
-        "Filled missing cells with the column's mean: 'größe' (2).",
+        "Dropped 2 row(s) with a rare gap, first on line 3, in 'größe'.",
         "Encoded one-hot: 'colour' (2 categories).",
-        "Dropped as dates: 'seen'.",
+        "Turned dates into numbers, from 0 at the first to 1 at the last: 'seen'.",
         "Dropped as identifiers or free text: 'name'.",
         "Dropped as identifiers: 'customer_id'.",
         "Dropped as mostly empty: 'remark'.",
@@ -116,10 +116,10 @@ def test_gaps_text_dates_and_identifiers(read):
     }
 
 
-def test_standardising_drops_a_constant_and_keeps_a_tiny_column(read):
-    data = read(FRAME.assign(flat=0.1, tiny=FRAME["größe"] * 1e-15), standardize=True)
+def test_a_constant_is_dropped_and_a_tiny_column_kept(read):
+    data = read(FRAME.assign(flat=0.1, tiny=FRAME["größe"] * 1e-15))
     assert "Dropped as constant: 'flat'." in data.notes
-    np.testing.assert_allclose(data.X[:, 2], (FRAME["größe"] - FRAME["größe"].mean()) / FRAME["größe"].std(ddof=0))
+    np.testing.assert_allclose(data.X[:, 2], FRAME["größe"] * 1e-15)
 
 
 @pytest.mark.parametrize(("labels", "classes"), [(["None", "a", "b"], False), ([0, 1, 5], True)])
