@@ -12,9 +12,34 @@ from jlc.estimation.power import infer_powers
 from jlc.estimation.rows import FEWEST_ROWS, Rows
 
 _UNSEEN_EXCESS = 2
-"""A pilot misses the rare rows that make most of the excess of `leverage_excess`. This was set on real tables."""
+"""A pilot misses the rare rows that make most of the excess of `leverage_excess`. This was set on real tables.
+
+With far more features than rows, the excess does not fall as rows are added.
+"""
 _MOST_TILT = 8
 _INFINITE = 1e13
+
+
+class Leverage(NamedTuple):
+    """The pilot's fit at its best ridge, if its rows have more unequal leverages than Gaussian ones."""
+
+    excess: float
+    """The share that this adds to the error."""
+    rows: int
+    variance_share: float
+    """The share γ of the error that comes from the draw of the samples."""
+    explained: float
+    """The share of the target's variance."""
+
+    def factor(self, rows: np.ndarray, variance_share: np.ndarray | float, explained: np.ndarray) -> np.ndarray:
+        """On the error of another fit. The excess goes as γ, but no faster than 1/rows.
+
+        The estimate took the excess for signal that cannot be learned. So only a fit that learns gets it back.
+        """
+        fastest = np.minimum(self.rows / rows, 3) - 1
+        change = np.clip(variance_share / self.variance_share - 1, np.minimum(fastest, 0), np.maximum(fastest, 0))
+        change = np.where(change < 0, change * np.clip(explained / self.explained, 0, 1), change)
+        return 1 + change * self.excess / (1 + self.excess)
 
 
 class Modes(NamedTuple):
@@ -29,10 +54,7 @@ class Modes(NamedTuple):
     noise_draws: np.ndarray
     has_signal: bool
     """Whether the rows show a linear relation. If not, the estimate takes the target as noise."""
-    leverage_excess: float = 0.0
-    """That of the rows at their best ridge, where their `variance_share` is the next field."""
-    variance_share: float = 1.0
-    """The share γ of the test error that comes from the draw of the samples."""
+    leverage: Leverage | None = None
     rows_per_size: float = 1.0
     ridge_factor: float = 1.0
     """A fit to so many dependent rows or groups is one to independent rows, with these factors on size and ridge."""
@@ -93,8 +115,10 @@ def _at_the_pilot(modes: Modes, sample: Components) -> Modes:
     bracket = np.log(ridge / M) - 1, np.log((ridge + s @ modes.multiplicities) / M) + 1
     kappa = np.exp(optimize.brentq(unused_samples, *bracket))
     gamma = float((s / (s + kappa)) ** 2 @ modes.multiplicities / M)
-    excess = _UNSEEN_EXCESS * (1 - gamma) * max(sample.left_out.leverage_excess(ridge), 0)
-    modes = modes._replace(leverage_excess=excess, variance_share=gamma)
+    excess = _UNSEEN_EXCESS * (1 - gamma) * (1 - sample.unseen()) * sample.left_out.leverage_excess(ridge)
+    explained = 1 - sample.left_out.losses(ridge).mean() / (sample.left_out.targets**2).mean()
+    if excess > 0:
+        modes = modes._replace(leverage=Leverage(excess, M + 1, gamma, max(float(explained), 0.01)))
     if sample.dim < sample.samples or not modes.has_signal:
         return modes
 

@@ -19,7 +19,6 @@ from jlc.theory.assembly import assemble_padded
 from jlc.theory.prediction import predict, predict_point
 from jlc.theory.status import warn_of
 
-_MOST_LEVERAGE = 3
 _DRAWS_BATCHING = Batching(least=16, cpu_batch=16, first_level=FULL_LEVEL, grows=False)
 
 
@@ -53,12 +52,12 @@ def _with_status(modes: Modes, model: Model, sizes: np.ndarray, draws: slice) ->
         question = _Draws(task.dim, task.spectrum, teachers, noise, scaled, np.asarray(rows - 1))
         errors, status = over_points(_errors_of_draws, question, _DRAWS_BATCHING)
         errors = np.moveaxis(np.asarray(errors, float), -1, 0)
-        if modes.leverage_excess:
+        if modes.leverage is not None:
             amplification = ridge_solution(modes, model, sizes)[1]
 
-    # The estimate holds the pilot's excess from unequal leverages, which goes as the share 1 − 1/amplification.
-    leverage = np.minimum((1 - 1 / amplification) / modes.variance_share, _MOST_LEVERAGE)
-    errors = errors * (1 + modes.leverage_excess * leverage) / (1 + modes.leverage_excess)
+    if modes.leverage is not None:
+        variance = power[0] @ modes.multiplicities + noise[0]
+        errors = errors * modes.leverage.factor(rows, 1 - 1 / amplification, 1 - errors[0] / variance)
     # The intercept uses up one sample, and its own error is that of a mean of n residuals.
     return errors * (1 + 1 / rows), np.asarray(status)
 

@@ -20,7 +20,7 @@ _THEORY_ERROR = 0.015
 """The relative error allowed for rows that are not Gaussian, however many there are."""
 _CHANGE_ERROR = 0.2
 """The same, as a share of the change in log error from the pilot's size."""
-_TAIL_ERROR = 0.13
+_TAIL_ERROR = 0.17
 """The same for a tail of the spectrum that the rows do not reach, at ten times their number or more."""
 _LARGEST_CHANGE = 1 / 3
 """In log error. Larger changes come mostly from leaving a peak, and the error beyond does not depend on its height."""

@@ -26,7 +26,7 @@ def table(tmp_path_factory):
 @pytest.fixture
 def run(capsys):
     def run(*arguments):
-        assert main(["forecast", *map(str, arguments)]) == 0
+        assert main(["forecast", "--no-compare", *map(str, arguments)]) == 0
         return capsys.readouterr().out
 
     return run
@@ -36,12 +36,14 @@ def test_json_holds_the_known_answer_on_every_run(run, table):
     arguments = table, "--target", TARGET, "--wanted-error", 20, "--samples", "200,30000", "--json"
     result = json.loads(printed := run(*arguments))
     assert run(*arguments) == printed
-    assert (result["rows"], result["columns"], result["n_samples"], result["notes"]) == (3000, 40, [200, 30000], [])
-    assert result["ridge"] == pytest.approx(16, rel=0.3)
+    assert (result["rows"], result["columns"], result["n_samples"]) == (3000, 40, [200, 30000])
+    assert [note.partition(":")[0] for note in result["notes"]] == ["Kept the columns in their own units"]
+    result = result["forecast"]
+    assert result["ridge"] == pytest.approx([16, 16], rel=0.3)
     # Least squares with an intercept has error η²(1 + 1/p)(p − 2)/(p − d − 2), and the best ridge gains a little.
     assert result["test_error"] == pytest.approx([20.1, 16.02], rel=0.06)
     assert result["lower"][1] < 16.02 < result["upper"][1]
-    needed = result["samples_needed"]
+    needed = result["samples_for_error"]
     assert needed["lower"] < needed["estimate"] < needed["upper"]
     assert needed["estimate"] == pytest.approx(200, rel=0.3)
 
@@ -55,12 +57,10 @@ def test_report_and_plot_keep_names_as_text(run, table, tmp_path):
     assert TARGET in (tmp_path / "forecast.svg").read_text()
 
 
-def test_the_report_tunes_each_size_and_the_top_level_does_not(run, table):
+def test_the_json_is_the_pilots_forecast(run, table):
     result = json.loads(run(table, "--target", TARGET, "--samples", "40,30000", "--wanted-error", 20, "--json"))
     pilot = jlc.Pilot.from_table(table, TARGET)
-    assert result["test_error"] == pilot.forecast([40, 30000], jlc.Linear(result["ridge"])).test_error.tolist()
     assert result["forecast"]["test_error"] == pilot.forecast([40, 30000]).test_error.tolist()
-    assert result["forecast"]["ridge"][1] == result["ridge"]
     assert result["forecast"]["samples_for_error"] == pilot.samples_needed(error=20)._asdict()
     assert (result["classes"], result["forecast"]["accuracy"], result["check"]["agrees"]) == (None, None, True)
 
@@ -72,7 +72,7 @@ def test_the_report_tunes_each_size_and_the_top_level_does_not(run, table):
 def test_a_wanted_error_gets_a_plain_answer(run, table, wanted, answer):
     printed = " ".join(run(table, "--target", TARGET, "--wanted-error", wanted).split())
     assert answer in printed
-    assert "RMSE" in printed and "flat curve speaks only of linear models" in printed
+    assert "RMSE" in printed and "flat curve speaks only of ridge regression" in printed
 
 
 @pytest.mark.slow
@@ -86,7 +86,7 @@ def test_classes_get_an_accuracy(run, tmp_path):
     assert result["accuracy_lower"][0] < special.ndtr(1) < result["accuracy_upper"][0]
     assert 30 < result["samples_for_accuracy"]["estimate"] < 150
     printed = " ".join(run(file, "--wanted-accuracy", 0.95, "--plot", tmp_path / "plot.svg").split())
-    assert "An accuracy of 95% is out of reach" in printed and "not a logistic probe's" in printed
+    assert "An accuracy of 95% is out of reach" in printed and "Other losses can do better" in printed
     assert all(label in (tmp_path / "plot.svg").read_text() for label in ("commonest class", "wanted"))
 
 
@@ -109,12 +109,38 @@ def test_flags_settle_how_the_table_is_read(run, tmp_path):
 @pytest.mark.slow
 def test_a_projection_to_half_the_columns_loses_half_the_signal(run, table):
     result = json.loads(run(table, "--target", TARGET, "--width", 20, "--ridge", 1, "--standardize", "--json"))
-    assert result["test_error"][-1] == pytest.approx(16 + 20, rel=0.06)
+    assert result["forecast"]["test_error"][-1] == pytest.approx(16 + 20, rel=0.06)
 
 
 def test_a_pole_is_valid_json(run, table):
     printed = run(table, "--target", TARGET, "--ridge", 0, "--samples", 41, "--json")
-    assert json.loads(printed, parse_constant=pytest.fail)["test_error"] == ["Infinity"]
+    assert json.loads(printed, parse_constant=pytest.fail)["forecast"]["test_error"] == ["Infinity"]
+
+
+@pytest.mark.slow
+def test_a_better_model_comes_first_and_a_better_kernel_gets_a_forecast(run, tmp_path):
+    """Least squares masks the middle one of three ordered classes."""
+    X = np.random.default_rng(0).uniform(-1, 1, size=(200, 2))
+    np.savez(file := tmp_path / "ordered.npz", X=X, y=np.array(list("abcd"))[(2 * X[:, 0] + 2).astype(int)])
+    printed = run(file, "--compare", "--wanted-accuracy", 0.9)
+    assert printed.split("\n\n")[1].startswith("Another model already does clearly better")
+    assert "out of reach for ridge regression on these columns" in " ".join(printed.split())
+    result = json.loads(run(file, "--compare", "--json"))
+    assert result["forecast"]["accuracy"][-1] < 0.75
+    assert result["kernel_forecast"]["accuracy"][-1] > 0.9
+
+
+def test_dependent_rows_are_refused_with_the_flags_that_settle_it(run, tmp_path, capsys):
+    random = np.random.default_rng(0)
+    patient = random.permutation(np.repeat(np.arange(30), 6))
+    y = random.normal(size=30)[patient] + 0.2 * random.normal(size=180)
+    frame = pd.DataFrame({"patient_id": [f"P{i}" for i in patient], "x": random.normal(size=180), "y": y})
+    frame.to_csv(file := tmp_path / "patients.csv", index=False)
+    assert main(["forecast", str(file), "--target", "y"]) == 1
+    assert "--group=patient_id" in capsys.readouterr().err
+    for flags, expected in (["--group", "patient_id"], y.var()), (["--independent"], 0.05):
+        result = json.loads(run(file, "--target", "y", "--json", *flags))
+        assert result["forecast"]["test_error"][0] == pytest.approx(expected, rel=0.25)
 
 
 def test_heavy_tails_get_the_warning(run, tmp_path):

@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from jlc.files.arrays import as_arrays
 from numpy.testing import assert_array_equal
+
+from jlc.estimation.arrays import as_arrays
 
 X, Y = np.arange(12.0).reshape(4, 3), np.array([1.0, 0, 0, 2])
 FORMS = {

@@ -8,8 +8,8 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from jlc.estimation.cliffs import cliff_depths
 from jlc.estimation.components import principal_components
 from jlc.estimation.diagnosis import traits
-from jlc.estimation.population import estimate_modes
 from jlc.estimation.rows import checked_rows
+from jlc.estimation.tasks import estimate_modes
 
 
 @pytest.mark.parametrize("columns", [4, 40])
@@ -17,7 +17,7 @@ def test_leave_one_out_residuals_are_scikit_learns(columns):
     random = np.random.default_rng(0)
     X, y = random.normal(size=(15, columns)) + 3, random.normal(size=(15, 2))
     expected = y - cross_val_predict(Ridge(0.7), X, y, cv=LeaveOneOut())
-    np.testing.assert_allclose(principal_components(X, y).left_out.residuals(0.7), expected, atol=1e-10)
+    np.testing.assert_allclose(principal_components(checked_rows(X, y)).left_out.residuals(0.7), expected, atol=1e-10)
 
 
 def test_only_cliffs_are_taken_out_of_a_spectrum():
@@ -37,7 +37,7 @@ def test_modes_hold_the_variances_of_the_population():
 
 def described(X):
     rows = checked_rows(X, X[:, 0] + np.random.default_rng(1).normal(size=len(X)))
-    return [trait.description for trait in traits(rows, principal_components(rows.X, rows.y))]
+    return [trait.description for trait in traits(rows, principal_components(rows))]
 
 
 @pytest.mark.parametrize("shape", [(12, 1), (20, 2), (30, 5), (60, 50), (40, 200), (2000, 1), (2000, 10)])

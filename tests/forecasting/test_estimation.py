@@ -7,9 +7,6 @@ import pytest
 from sklearn.datasets import load_digits
 
 import jlc
-from jlc.estimation.rows import checked_rows
-from jlc.forecasting.fitted import Fitted
-from jlc.forecasting.forecast import extrapolate
 
 KEY = jax.random.key(0)
 
@@ -50,7 +47,7 @@ def test_intervals_hold_the_truth_without_being_wide():
         for seed in range(20):
             X, y, task = gaussian(seed, 150, dim)
             truth = float(jlc.predict(task, jlc.Linear(3), 1500).test_error)
-            result = extrapolate(Fitted(checked_rows(X, y), [0]), jlc.Linear(3), np.array(1500), tune=False)
+            result = jlc.Pilot(X, y).forecast(1500, jlc.Linear(3))
             lower, upper = result.lower, result.upper
             held.append(lower <= truth <= upper)
             widths.append((upper - lower) / (2 * truth))

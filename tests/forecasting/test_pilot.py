@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.metrics import balanced_accuracy_score
 
 import jlc
-from jlc.forecasting.curves import squared_errors
+from jlc.estimation.population import modes_of
 
 
 def regression(rows, columns=10, seed=0):
@@ -162,13 +162,17 @@ def test_near_duplicates_are_named(jitter):
     assert "100% of the rows are near-duplicates" in warnings_of(jlc.Pilot(X, np.tile(X[:30, 0] ** 2, 2)).forecast(600))
 
 
-def test_the_check_fails_an_estimate_that_misses_the_signal():
+def test_the_check_fails_an_estimate_that_misses_the_signal(monkeypatch):
     """At the huge ridge that such an estimate picks, real fits learn nothing either."""
-    pilot = jlc.Pilot(*regression(200))
-    fitted = pilot._fitted
-    fitted.modes = fitted.modes._replace(target_power=0 * fitted.modes.target_power, noise_variance=fitted.variance)
-    check = pilot.check()
-    assert check.test_error == pytest.approx(squared_errors(fitted, jlc.Linear(1e9), check.n_samples)[0], rel=0.05)
+    X, y = regression(200)
+
+    def without_signal(sample):
+        modes = modes_of(sample)
+        return modes._replace(target_power=0 * modes.target_power, noise_variance=y.var())
+
+    monkeypatch.setattr("jlc.forecasting.estimate.modes_of", without_signal)
+    check = jlc.Pilot(X, y).check()
+    assert check.test_error == pytest.approx(y.var() * (1 + 1 / check.n_samples), rel=0.05)
     assert check.agrees is False and "for a leave-one-out error of" in check.notes[0]
 
 
@@ -176,6 +180,29 @@ def test_the_check_says_when_it_compared_nothing():
     pilot = jlc.Pilot(*regression(20, columns=9))
     assert pilot.check(jlc.Linear()).agrees is None
     assert pilot.forecast(200, jlc.Linear()).notes[-1].startswith("Not checked against real fits")
+
+
+def test_the_gain_allows_for_rows_of_high_leverage_and_high_noise():
+    """With the noise |x₁|·ξ, least squares has the excess Σ E[xⱼ²·x₁²]/n over a floor of 1."""
+
+    def gain(seed):
+        random = np.random.default_rng(seed)
+        X = random.laplace(size=(200, 1)) * random.normal(size=(200, 10)) / 2**0.5
+        return jlc.Pilot(X, 3 * X.sum(1) + X[:, 0] * random.normal(size=200)).forecast(1e9).gain
+
+    # Here E[x₁⁴] = 18 and E[xⱼ²·x₁²] = 6. Gaussian theory would give 11/200 for that excess.
+    excess = (1 + 18 + 9 * 6) / 200
+    assert np.median([gain(seed) for seed in range(5)]) == pytest.approx(excess / (1 + excess), abs=0.1)
+
+
+def test_a_table_is_standardised_if_that_lowers_the_error():
+    X, y = regression(60, columns=20)
+    frame = pd.DataFrame(X * np.geomspace(1e-3, 1e3, 20)).add_prefix("x").assign(y=y + 3 * X[::-1, 0])
+    chosen, told = (jlc.Pilot.from_table(frame, "y", standardize=choice) for choice in (None, True))
+    assert chosen.notes[0].startswith("Standardised each column")
+    assert chosen.forecast(100).test_error == told.forecast(100).test_error
+    in_units = pd.DataFrame(X / np.arange(1, 21) ** 2).add_prefix("x").assign(y=X[:, 0] + X[::-1, 0])
+    assert jlc.Pilot.from_table(in_units, "y").notes[0].startswith("Kept the columns")
 
 
 def test_notes_on_class_codes_and_on_few_rows():
@@ -189,7 +216,7 @@ def test_notes_on_class_codes_and_on_few_rows():
 def test_a_data_frame_is_cleaned_as_a_file_is(pilot):
     X, y = regression(400)
     frame = pd.DataFrame(X).add_prefix("x").assign(id=np.arange(400), leak=y, price=y)
-    cleaned = jlc.Pilot.from_table(frame, "price", drop="leak")
+    cleaned = jlc.Pilot.from_table(frame, "price", drop="leak", standardize=False)
     assert (cleaned.shape, cleaned.target) == ((400, 10), "price")
     assert cleaned.forecast(900).test_error == pytest.approx(pilot.forecast(900).test_error)
 
