@@ -126,8 +126,8 @@ class Problem:
         if self.cluster_mean is not None:
             task = self.task_flags.clusters(values["decay"], _or(values["class_share"], 0.5))
         elif values["target_decay"] is not None:
-            law = (values[name] for name in ("decay", "target_decay", "noise_variance"))
-            task = with_labels(self.task_flags.power_law(*law, _or(values["dim"], np.inf)), values)
+            law = values["decay"], values["target_decay"], values["noise_variance"], _or(values["dim"], np.inf)
+            task = with_labels(self.task_flags.power_law(*law), values)
         else:
             task = with_labels(self.task_flags.build(values["dim"], values["decay"], values["noise_variance"]), values)
         if self.link is not None:

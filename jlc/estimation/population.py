@@ -113,7 +113,7 @@ def _at_the_pilot(modes: Modes, sample: Components) -> Modes:
         return M - ridge / kappa - s / (s + kappa) @ modes.multiplicities
 
     bracket = np.log(ridge / M) - 1, np.log((ridge + s @ modes.multiplicities) / M) + 1
-    kappa = np.exp(optimize.brentq(unused_samples, *bracket))
+    kappa = np.exp(optimize.root_scalar(unused_samples, bracket=bracket).root)
     gamma = float((s / (s + kappa)) ** 2 @ modes.multiplicities / M)
     excess = _UNSEEN_EXCESS * (1 - gamma) * (1 - sample.unseen()) * sample.left_out.leverage_excess(ridge)
     explained = 1 - sample.left_out.losses(ridge).mean() / (sample.left_out.targets**2).mean()

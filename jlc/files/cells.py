@@ -88,13 +88,13 @@ def read_column(cells: pd.Series, file_marks: str) -> Column:
         return Column(plain.where(np.isfinite(plain)))
     labels = as_labels(cells)
     filled = labels.dropna().drop_duplicates()
-    filled = filled[~filled.str.casefold().isin([*_PLACEHOLDERS, "inf", "-inf"])]
+    filled = filled.loc[~filled.str.casefold().isin([*_PLACEHOLDERS, "inf", "-inf"])]
     if filled.empty:
         return Column(labels)
 
     digits, unit = _without_unit(filled)
     marks = digits.map(decimal_marks)
-    strays = filled[marks == ""]
+    strays = filled.loc[marks == ""]
     is_nearly_number = strays.str.fullmatch(_ALMOST_A_NUMBER).astype(bool)
     if not strays.empty:
         numbers_and_nearly = len(filled) - (~is_nearly_number).sum()
@@ -112,7 +112,7 @@ def read_column(cells: pd.Series, file_marks: str) -> Column:
     notes = []
     if unit:
         notes.append(f"Read {cells.name!r} as numbers in {unit!r}.")
-    reread = filled[filled.str.lower().str.contains(rf"^\(|-$|\d[^-+\de{mark}]\d{{3}}")]
+    reread = filled.loc[filled.str.lower().str.contains(rf"^\(|-$|\d[^-+\de{mark}]\d{{3}}")]
     if not reread.empty:
         value = numbers[reread.index[0]]
         notes.append(f"In {cells.name!r}, read {_place(reread)} as {value:.15g}, and the others alike.")
@@ -131,13 +131,13 @@ def _without_unit(cells: pd.Series) -> tuple[pd.Series, str]:
 
 def _decimal_mark(cells: pd.Series, digits: pd.Series, marks: pd.Series, file_marks: str) -> str:
     """The one that the column settles, or else the file."""
-    points = cells[marks == "."]
-    commas = cells[marks == ","]
+    points = cells.loc[marks == "."]
+    commas = cells.loc[marks == ","]
     if not points.empty and not commas.empty:
         raise ValueError(f"column {cells.name!r} mixes {_place(points)} with {_place(commas)}: use one style")
     if not points.empty or not commas.empty:
         return "." if commas.empty else ","
-    unclear = cells[digits.str.contains(f"[{file_marks or ','}]")]
+    unclear = cells.loc[digits.str.contains(f"[{file_marks or ','}]")]
     if len(file_marks) != 1 and not unclear.empty:
         raise ValueError(
             f"in column {cells.name!r}, the mark in {_place(unclear)} may mark decimals or thousands: "

@@ -57,7 +57,7 @@ class _Reader(NamedTuple):
         is_declared = isinstance(cells.dtype, pd.CategoricalDtype)
         if is_declared:
             cells = cells.astype(object).fillna("")
-        codes = pd.to_numeric(pd.Series(self.missing, dtype=object), errors="coerce").dropna().tolist()
+        codes = pd.Series(pd.to_numeric(self.missing, errors="coerce")).dropna().tolist()
         is_coded = cells.isin(self.missing + codes)
         if is_coded.any():
             cells = cells.mask(is_coded, np.nan if cells.dtype.kind == "f" else "")
@@ -107,8 +107,14 @@ def read_dataset(
         return list(dict.fromkeys(index for name in names for index in cells.find(option, name)))
 
     chosen = indices("target", targets)
-    settled = (set(indices(*pair)) for pair in (("drop", drop), ("keep", keep), ("categorical", categorical)))
-    reader = _Reader(cells, *settled, list(missing), list(cells.notes))
+    reader = _Reader(
+        table=cells,
+        drop=set(indices("drop", drop)),
+        keep=set(indices("keep", keep)),
+        categorical=set(indices("categorical", categorical)),
+        missing=list(missing),
+        notes=list(cells.notes),
+    )
     roles = {option: cells.find(option, name)[0] for option, name in (("group", group), ("time", time)) if name}
     of_roles = {option: _role(reader, option, index) for option, index in roles.items()}
     of_targets = [_target(reader, index, classes) for index in chosen]
@@ -191,7 +197,7 @@ def _target(reader: _Reader, index: int, classes: bool) -> pd.Series:
         labels = labels.mask(is_na, "NA")
     elif is_na.any() and "NA" not in reader.missing and labels.dropna().str.fullmatch("[A-Z]{2,5}").any():
         raise ValueError(
-            f"in the target {labels.name!r}, 'NA' on line {labels.index[is_na][0]} may be a class or a gap: "
+            f"in the target {labels.name!r}, 'NA' on line {is_na.idxmax()} may be a class or a gap: "
             f"pass {argument('keep', labels.name)} for a class, or {argument('missing', 'NA')}"
         )
     return merge_spellings(labels, reader.notes)

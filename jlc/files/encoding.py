@@ -47,7 +47,7 @@ def encode(numbers: list[pd.Series], labels: list[pd.Series], notes: list[str]) 
         levels = sorted(values.dropna().unique())
         names += [f"{values.name}={level}" for level in levels]
         limit_numbers(len(names) * len(values), "the encoded table")
-        encoder = OneHotEncoder(categories=[levels], handle_unknown="ignore", sparse_output=False)
+        encoder = OneHotEncoder(categories=[levels], handle_unknown="ignore", sparse_output=False)  # pyright: ignore
         blocks.append(encoder.fit_transform(values.fillna("").to_numpy(object)[:, None]))
         gaps = f", {values.isna().sum()} missing" if values.hasnans else ""
         described.append(f"{values.name!r} ({len(levels)} categories{gaps})")

@@ -30,7 +30,7 @@ def reason_to_drop(column: Column, may_identify: bool, wanted: bool) -> str:
     """Why a column is no feature, or "". One that is `wanted` need only vary."""
     name = str(column.values.name)
     values = column.values.dropna()
-    distinct = values.unique()
+    distinct = np.asarray(values.unique())
     is_sparse = 2 * len(values) < len(column.values) and not (wanted and len(values))
     if is_sparse and not (column.is_text and 0 < len(distinct) <= 5 < len(values)):
         return "mostly empty"
@@ -82,7 +82,7 @@ def as_dates(column: Column) -> pd.Series | None:
     readings = [dates for dates in attempts if dates.notna().all()]
     if readings and readings[0].equals(readings[-1]):
         return _on_unit_interval(readings[0]).reindex(values.index)
-    doubtful = filled[readings[0] != readings[1]] if readings else filled[attempts[0].isna()]
+    doubtful = filled.loc[readings[0] != readings[1]] if readings else filled.loc[attempts[0].isna()]
     problem = "may have the day or the month first" if readings else "is unlike the other dates"
     raise ValueError(
         f"in column {values.name!r}, {doubtful.iloc[0]!r:.40} on line {doubtful.index[0]} {problem}: "

@@ -70,7 +70,9 @@ def compress_finely(given: WeightedList) -> tuple[Nodes, Floats]:
         parts.append(_compress(jax.tree.map(lambda row: row[~is_high], positive)))
     values, weights, power = (np.concatenate(rows) for rows in zip(*parts, strict=True))
     total = positive.weights.sum()
-    return Nodes(for_kernel(values), weights / total, power / total), total / given.weights.sum()
+    return Nodes(
+        for_kernel(values), for_kernel(weights / total), for_kernel(power / total)
+    ), total / given.weights.sum()
 
 
 def _validated(given: WeightedList) -> tuple[WeightedList, Floats | np.bool_]:

@@ -41,7 +41,7 @@ def checked_schedule(schedule: object) -> Schedule:
         raise TypeError(f"{allowed}, got {schedule!r:.80}. For a table of factors, call jnp.interp in a function")
     try:
         with jax.ensure_compile_time_eval():
-            values = sampled(schedule)
+            values = sampled(cast(Schedule, schedule))
     except (TypeError, ValueError, IndexError) as error:
         raise TypeError(f"{allowed}, but {schedule!r:.80} fails on a traced number") from error
     if np.shape(values) != (_SAMPLES,):

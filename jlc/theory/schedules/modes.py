@@ -89,7 +89,7 @@ def equivalent_modes(system: System, chain: Chain, target: Target, time: Array, 
     h, counts, power = (numbers.reshape(-1, 2).T for numbers in (h, counts, power))
 
     # At a ridge far above the slowest mode and far below 1/time, R is the unlearned power and a sum over the modes.
-    between = jnp.argmax(grid.path.real >= slowest * np.exp(2 * _UNLEARNED / 3))
+    between = jnp.argmax(jnp.real(grid.path) >= slowest * np.exp(2 * _UNLEARNED / 3))
     unlearned = (R[between] - (power * (z[between] / (h + z[between]))).sum(1)).real
     modes = Modes(h, counts, power, jnp.full(h.shape, 3.0), unlearned + target.unlearnable)
     return _with_mean(modes, target), found & resolved & (slowest >= grid.eigenvalues[0])
@@ -115,7 +115,7 @@ def _grid(ringing: int, bits: int) -> _Grid:
 
     def inverse(x: np.ndarray) -> np.ndarray:
         table = np.linspace(2 * _LOWEST, 2 * _HIGHEST, 2000)
-        u = np.interp(x.real, coordinate(table), table).astype(x.dtype)
+        u = np.interp(np.real(x), coordinate(table), table).astype(x.dtype)
         for _ in range(10):
             u -= (coordinate(u) - x) / slope(u)
         return u
