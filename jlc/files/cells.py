@@ -61,7 +61,7 @@ def as_labels(cells: pd.Series) -> pd.Series:
     """Tidy strings. A minus beside a plus is a label, and otherwise a gap."""
     if cells.dtype.kind == "f":
         return cells.map("{:.15g}".format, na_action="ignore").astype(object)
-    labels = {cell: tidy(cell) for cell in cells.unique()}
+    labels = {cell: tidy(cell) for cell in set(cells)}
     signs = {"-", "--", "–"} if "+" in labels.values() else ()
     kept = {cell: label for cell, label in labels.items() if label in signs or not _MISSING.fullmatch(label)}
     return cells.map(kept).astype(object)

@@ -131,7 +131,7 @@ OPTIMIZE = "optimize --samples 50 --metric gibbs_error"
         ("curve --spectrum values.csv --output values.csv", "overwrite the input"),
         ("curve --spectrum values.csv --output new/../values.csv", "overwrite the input"),
         ("curve --column a", "--spectrum"),
-        ("curve --spectrum values.csv --column a", "--column 'a' is not a column"),
+        ("curve --spectrum values.csv --column a", "'a' is not a column, so it cannot be given as --column"),
         ("curve --output values.csv/curve.csv", "not a writable folder"),
         ("curve --plot curve.doc", ".png or .pdf or .svg"),
         ("curve --samples 2.5,3,4 --simulate 5", "whole number"),
