@@ -37,7 +37,7 @@ def from_pilots(X: np.ndarray, y: np.ndarray, seeds: range, kernel: str | None, 
     """Print the median misses over pilots, and return which intervals of each kind held the truth."""
     size = min(3000, round(0.95 * len(X)))
     # Near the whole table few rows are left to test on, so the truth needs many trials.
-    trials = 200 if len(X) - size < 500 else 2 if kernel else 5 if X.shape[1] > 300 else 20
+    trials = 200 if len(X) - size < 500 else 2 if kernel else 20
     results = []
     warned = 0
     for seed in seeds:

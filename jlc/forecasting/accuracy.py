@@ -90,7 +90,8 @@ def _slope_and_spread(modes: Modes, ridges: np.ndarray, sizes: np.ndarray) -> tu
     variance = (power @ modes.multiplicities + noise)[:, None]
     kappa = ridge_solution(modes, model, sizes)[0]
     slope = power * modes.multiplicities @ (modes.eigenvalues / (modes.eigenvalues + kappa[:, None])).T / variance
-    error = squared_errors(modes, model, sizes, _DRAWS) / variance
+    # Unequal leverage puts large errors on a few rows, each of which can be only one mistake.
+    error = squared_errors(modes._replace(leverage=None), model, sizes, _DRAWS) / variance
     return kappa, slope, np.sqrt(np.maximum(error - (1 - slope) ** 2, 1e-12))
 
 
