@@ -79,7 +79,7 @@ def schedules(ax: Axes) -> None:
         line_model, run_model = (jlc.Linear(training=jlc.SGD(at, 0.05, 4, 0.9, name, 2000)) for at in (steps, stops))
         (line,) = ax.semilogy(steps, jlc.predict(task, line_model, np.inf).excess_error, label=name)
         ax.plot(stops, jlc.simulate(KEY, task, run_model, np.inf, trials=400).excess_error, "o", color=line.get_color())
-    ax.set(xlabel="steps", ylabel="excess error", ylim=(0.01, 0.3))
+    ax.set(xlabel="steps", ylabel="excess error", ylim=(0.006, 0.3))
 
 
 def classification(ax: Axes) -> None:

@@ -17,7 +17,8 @@ _QUANTITY = (
     r"(?i)^(?P<sign>[-+]?)(?P<before>[$€£¥₹]?) ?(?P<digits>[-+]?(?:\d+(?:[., '’]\d+)*[.,]?|[.,]\d+)(?:e[-+]?\d+)?)"
     r" ?(?P<after>(?:(?!st$|nd$|rd$|th$)[^\W\d]|[%‰°$€£¥₹])\S{0,11})?$"
 )
-_ALMOST_A_NUMBER = r"[<>≤≥~=]* ?[-+$€£¥₹]*\d[\d.,]* ?([+%kKMB]|[*×x·].*)?"
+_ALMOST_A_NUMBER = r"(?!\d+\.\d\d?\.\d+$)[<>≤≥~=]* ?[-+$€£¥₹]*\d[\d.,]* ?([+%kKMB]|[*×x·].*)?"
+"""Such as <0.55 or 1.2K, but no date such as 31.01.2024."""
 _WITH_MARK = {
     mark: re.compile(
         rf"[-+]?(?=[{mark}]?\d)(\d*|(?!.*e)[1-9]\d{{0,2}}([{other} '’]\d{{2,3}})*[{other} '’]\d{{3}})"

@@ -94,6 +94,9 @@ def _layout(date: str, day_first: bool) -> str:
     """pandas guesses none for a year of two digits."""
     if re.match(r"\d{4}-", date):
         return "ISO8601"
+    # A month's name leaves no doubt of the order, but "May" does not show whether names are shortened.
+    if re.match(r"[\d\W]*[^\W\d]{3}", date) and not re.match(r"\d+\W\d+\W\d+", date):
+        return "mixed"
     if short := re.fullmatch(r"\d\d?([-/.])\d\d?\1\d\d( .*)?", date):
         day = short[1].join(["%d", "%m", "%y"] if day_first else ["%m", "%d", "%y"])
         return day + ("", " %H:%M", " %H:%M:%S")[min(date.count(":"), 2)]

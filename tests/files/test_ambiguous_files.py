@@ -160,6 +160,12 @@ def test_dates_become_numbers(read, layout):
     assert_allclose(read(FRAME.assign(date=dates.strftime(layout))).X[:, 3], days / 253)
 
 
+@pytest.mark.parametrize("layout", ["%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%d-%b-%y"])
+def test_dotted_dates_and_those_that_start_in_may(read, layout):
+    dates = pd.date_range("2023-05-01", periods=24, freq="11D")
+    assert_allclose(read(FRAME.assign(sold=dates.strftime(layout))).X[:, 3], np.arange(24) / 23)
+
+
 def test_a_date_that_may_have_the_day_first_is_refused(read):
     with pytest.raises(ValueError, match="'01/02/2024' on line 3 may have the day or the month first"):
         read(FRAME.assign(day=[f"01/{1 + i % 12:02}/2024" for i in range(24)]))
