@@ -103,6 +103,11 @@ class _Reader:
             return self.jaxpr(value, depth)
         if isinstance(value, tuple | list):
             return tuple(self._setting(item, depth) for item in value)
+        try:
+            hash(value)
+        except TypeError:
+            # Such as a `custom_vjp`'s backward rule on JAX 0.10.0. The key of the jit around it is remembered.
+            return object()
         return value
 
     def _rule(self, equation: JaxprEqn, depth: _Depth) -> Hashable:
