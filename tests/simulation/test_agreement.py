@@ -196,7 +196,6 @@ CASES |= {
         Task.from_sphere(jlc.kernels.relu_ntk(3), 20, [0, 0.5, 0.5], 0.05),
         Linear(np.c_[[0, 0.5]]),
         (15, 60, 200, 600),
-        trials=40,
         within=0.07,
     ),
     "outliers, many passes": trained(SPOILT, [300], BATCHES),
