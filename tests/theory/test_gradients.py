@@ -5,7 +5,7 @@ A case is a tree of calls. Each seed scales all its numbers at random, and leave
 
 import inspect
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial, update_wrapper
 
 import equinox as eqx
 import jax
@@ -18,6 +18,7 @@ from jlc import (
     SGD,
     Empirical,
     GradientFlow,
+    Huber,
     Isotropic,
     Layer,
     LearnedFeatures,
@@ -67,6 +68,15 @@ class Leaky(eqx.Module):
         return jnp.where(x > 0, x, self.slope * x)
 
 
+class Exponential(eqx.Module):
+    """A kernel, or a schedule."""
+
+    rate: jax.Array
+
+    def __call__(self, t):
+        return jnp.exp(self.rate * t)
+
+
 def covariance(seed, size=3):
     factor = np.random.default_rng(seed).normal(size=(size, 3 * size))
     return factor @ factor.T / (3 * size) + np.eye(size)
@@ -78,6 +88,8 @@ COUNTS = np.array([10.0, 20, 30, 10, 20, 10])
 
 
 def case(task, model, n_samples):
+    if n_samples == np.inf:
+        return call(update_wrapper(partial(jlc.predict, n_samples=np.inf), jlc.predict), task=task, model=model)
     return call(jlc.predict, task=task, model=model, n_samples=n_samples)
 
 
@@ -188,13 +200,68 @@ CASES = {
         ),
         40.0,
     ),
+    "Huber's loss, classes and outliers": case(
+        call(
+            Task.binary,
+            self=call(
+                Task.with_outliers,
+                self=call(Task, dim=100.0, teacher=1.0, noise_variance=0.1),
+                share=0.1,
+                variance=5.0,
+            ),
+            threshold=0.3,
+        ),
+        call(RandomFeatures, layers=[150.0], ridge=0.1, loss=call(Huber, delta=0.5)),
+        200.0,
+    ),
+    "clusters": case(
+        call(Task.from_clusters, covariance=FALLING, mean=FALLING / 2, share=0.3),
+        call(Linear, ridge=1.0, loss=call(Huber, delta=0.5)),
+        20.0,
+    ),
+    "a kernel on the sphere": case(
+        call(
+            update_wrapper(partial(Task.from_sphere, dim=20), Task.from_sphere),
+            kernel=call(Exponential, rate=0.7),
+            target_power=FALLING[:3],
+            noise_variance=0.1,
+        ),
+        call(Linear, ridge=0.1),
+        100.0,
+    ),
+    "momentum and a schedule": case(
+        call(Task, dim=100.0, teacher=1.0, noise_variance=0.1),
+        call(
+            Linear,
+            training=call(
+                SGD,
+                steps=2000.0,
+                learning_rate=0.05,
+                batch_size=4.0,
+                momentum=0.7,
+                schedule=call(Exponential, rate=-2.0),
+                total_steps=4000.0,
+            ),
+        ),
+        np.inf,
+    ),
 }
+ACCURACY = {"momentum and a schedule": 1e-2}
+"""Of the solvers that do not aim for full precision."""
 WITHOUT_DERIVATIVES = {
     # It is estimated on the host.
     ("Task.from_data", "X"),
     ("Task.from_data", "y"),
+    ("Task.from_data", "kernel"),
+    ("Task.from_data", "gamma"),
     # It is refused.
     ("LearnedFeatures", "training"),
+    ("LearnedFeatures", "loss"),
+    ("LearnedFeatures", "intercept"),
+    # It is true or false, or a whole number.
+    ("Linear", "intercept"),
+    ("RandomFeatures", "intercept"),
+    ("Task.from_sphere", "dim"),
     # It only copies a task.
     ("Task.compress", "self"),
 }
@@ -246,6 +313,8 @@ def program(name):
     def error(x):
         parts = [part.reshape(np.shape(leaf)) for part, leaf in zip(jnp.split(x, ends[:-1]), leaves, strict=True)]
         result = evaluate(structure.unflatten(parts))
+        if result.error_rate is not None:
+            return result.error_rate + 0.7 * result.test_loss
         # The excess error itself jumps as an eigenvalue with power leaves 0, where that power counts as noise.
         posterior = 0 if result.gibbs_error is None else result.gibbs_error - result.excess_error
         return result.test_error + 0.7 * result.train_error + 0.3 * posterior
@@ -277,7 +346,7 @@ def test_gradients_match_finite_differences(name, x64, tolerance):
         with jax.enable_x64(x64):
             value, found = map(np.asarray, differentiate(point))
         # A slope may be off by the tolerance's share of itself, or of one that moves the error by 1%.
-        allowed = tolerance * (np.abs(expected) + 0.01 * value / scales)
+        allowed = max(tolerance, ACCURACY.get(name, 0)) * (np.abs(expected) + 0.01 * value / scales)
         for index in np.flatnonzero(~(np.abs(found - expected) <= allowed)):
             wrong.append(f"seed {seed}, {labels[index]}: {found[index]:.8g}, not {expected[index]:.8g}")
     assert not wrong, "\n".join(wrong)
