@@ -28,6 +28,8 @@ import pytest
 import jlc
 
 jax.config.update("jax_enable_x64", True)
+# Recording where each operation came from takes a fifth of the time to trace.
+jax.config.update("jax_traceback_in_locations_limit", 0)
 # Tracing leaves millions of objects in JAX's caches, and the collector would walk them again and again.
 gc.set_threshold(100_000, 50, 100)
 

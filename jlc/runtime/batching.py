@@ -249,5 +249,5 @@ def _map(function: Callable[[Any], Any], rows: Any, cpu_batch: int) -> Any:
         filler = jnp.broadcast_to(leaf[-1], (batches * size - count, *leaf.shape[1:]))
         return jnp.concatenate([leaf, filler]).reshape(batches, size, *leaf.shape[1:])
 
-    results = jax.lax.map(jax.vmap(function), jax.tree.map(fold, rows))
+    results = jax.lax.map(lambda batch: _map(function, batch, cpu_batch), jax.tree.map(fold, rows))
     return jax.tree.map(lambda leaf: leaf.reshape(batches * size, *leaf.shape[2:])[:count], results)
