@@ -338,9 +338,7 @@ def differences(name, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize(("x64", "tolerance"), [(True, 1e-6), (False, 1e-2)], ids=["float64", "float32"])
 @pytest.mark.parametrize("name", CASES)
-def test_gradients_match_finite_differences(name, x64, tolerance, request):
-    if name == "momentum and a schedule" and not x64:
-        request.applymarker(pytest.mark.xfail(reason="a known fault: the slope in dim is wrong", raises=AssertionError))
+def test_gradients_match_finite_differences(name, x64, tolerance):
     labels, _, differentiate = program(name)
     wrong = []
     for seed in SEEDS:

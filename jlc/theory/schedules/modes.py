@@ -35,7 +35,13 @@ _REACH = 14
 """The sinc's Gaussian window has that deviation in x, and is cut off at this distance."""
 _LOWEST = -50
 _HIGHEST = 11.5
-"""The range of u. The spectrum ends at 6.9, which leaves room for the window."""
+"""The range of u. The spectrum ends by 6.9, which leaves room for the window."""
+_MARGINS = (1.001, 1.2)
+"""The least and the greatest ratio of `top` to the spectrum's edge.
+
+Grid points crowd towards `top`, which magnifies the rounding of an eigenvalue there. But they must all be stable. So
+`top` stays as far from the edge as stability allows.
+"""
 _ARC_POINTS = 6
 _UNLEARNED = 12
 """A mode whose eigenvalue is exp(−this)/time stays as it is."""
@@ -54,7 +60,7 @@ class Modes(NamedTuple):
 
 
 class _Grid(NamedTuple):
-    """In units of the top eigenvalue. The path has a point beside each of `eigenvalues`, and more at each end."""
+    """In units of `top`. The path has a point beside each of `eigenvalues`, and more at each end."""
 
     eigenvalues: np.ndarray
     path: np.ndarray
@@ -62,14 +68,19 @@ class _Grid(NamedTuple):
     sinc: np.ndarray
 
 
-def equivalent_modes(system: System, chain: Chain, target: Target, time: Array, ringing: int) -> tuple[Modes, Array]:
+def equivalent_modes(
+    system: System, chain: Chain, target: Target, time: Array, unstable: Array, ringing: int
+) -> tuple[Modes, Array]:
     """Two sets along a first axis, the second halfway between the first's points, and whether the chain was solved.
 
-    They hold for a run in which the learning rates add up to no more than about this `time`.
+    They hold for a run in which the learning rates add up to no more than about this `time`, and in which a mode
+    diverges if its eigenvalue is above `unstable`.
     """
     grid = _grid(ringing, precision().bits)
-    top = 1.001 * top_eigenvalue(jax.lax.stop_gradient(chain), jnp.array(jnp.inf))
-    slowest = jnp.minimum(1 / (time * top), 1) * np.exp(-_UNLEARNED)
+    # The grid moves with the edge. If the edge moved through it, a derivative would be a difference of large terms.
+    edge = top_eigenvalue(chain, jnp.array(jnp.inf))
+    top = edge * jnp.clip(jnp.sqrt(unstable / jax.lax.stop_gradient(edge)), *_MARGINS)
+    slowest = jnp.minimum(1 / (time * jax.lax.stop_gradient(top)), 1) * np.exp(-_UNLEARNED)
 
     # Slower modes play no part, and their ridges might lie beyond what an infinite task resolves.
     first = jnp.argmax(grid.eigenvalues >= slowest)
@@ -84,7 +95,8 @@ def equivalent_modes(system: System, chain: Chain, target: Target, time: Array, 
         return jnp.where(grid.eigenvalues >= slowest, -integrals.imag / np.pi, 0)
 
     h = top * grid.eigenvalues
-    counts = summed_over_spectrum(D) / h
+    # The derivative of a quotient by h would square it, which underflows in float32.
+    counts = summed_over_spectrum(D / top) / grid.eigenvalues
     power = summed_over_spectrum(R / z)
     h, counts, power = (numbers.reshape(-1, 2).T for numbers in (h, counts, power))
 
@@ -105,7 +117,7 @@ def _with_mean(modes: Modes, target: Target) -> Modes:
 
 @cache
 def _grid(ringing: int, bits: int) -> _Grid:
-    """Points at every half of x. The sinc grows off the real axis, so in float32 the path stays closer to that."""
+    """Points at every half of x, where the rule errs by exp(−4π·offset). But the sinc grows as exp(π·offset)."""
 
     def coordinate(u: np.ndarray) -> np.ndarray:
         return u / _STEP + ringing * np.arctan(np.exp(u / 2))
@@ -120,7 +132,7 @@ def _grid(ringing: int, bits: int) -> _Grid:
             u -= (coordinate(u) - x) / slope(u)
         return u
 
-    offset = -2j if bits == 64 else -1j
+    offset = -2j if bits == 64 else -1.5j
     low, high = np.rint(coordinate(np.array([_LOWEST, _HIGHEST])))
     u = inverse(np.arange(low - _REACH, high + _REACH, 0.5) + offset)
     lag = np.arange(-_REACH, _REACH + 0.5, 0.5) + offset

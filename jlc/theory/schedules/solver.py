@@ -97,9 +97,8 @@ class ScheduleSolver(TrainingSolver):
         run = run._replace(rate=rate)
 
         chain = Chain.of(system, converged=False)
-        time = clock_of(system).scale * rate * sampled(run.schedule).max() / (1 - run.momentum)
         both, found = equivalent_modes(
-            system, chain, Target.of(system, chain), jax.lax.stop_gradient(time), self.ringing
+            system, chain, Target.of(system, chain), *jax.lax.stop_gradient(_scales(system, run)), self.ringing
         )
         last = _refined(*jax.lax.stop_gradient((both, run)), wanted=status == Status.OK)
         excess = already_known(_at_level, last.value, (both, run, last.level - 1))
@@ -125,6 +124,15 @@ def _run_of(system: System) -> Run:
         schedule=sgd.schedule or NamedSchedule("constant"),
         noise_variance=system.noise_variance,
     )
+
+
+def _scales(system: System, run: Run) -> tuple[Array, Array]:
+    """A bound on the sum of the run's rates, and the eigenvalue from which one mode alone would diverge."""
+    peak = run.rate * sampled(run.schedule).max()
+    m = run.momentum
+    time = clock_of(system).scale * peak / (1 - m)
+    unstable = 2 * (1 + m) / (peak * (1 + run.inverse_batch * (1 + m) / (1 - m)))
+    return time, unstable
 
 
 def _is_valid(system: System, run: Run) -> Array:
