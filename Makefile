@@ -21,6 +21,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python jlc
+	$(BIN)/python -m pytest --quiet tests/test_types.py
 
 docs: $(VENV)/.has-dev
 	$(BIN)/python -m sphinx --quiet --fail-on-warning docs out/docs

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -27,6 +27,8 @@ _HEADER = [
     "| Case | Bits | Outcome | Difference | First call | Device | CPU | CPU ÷ device | Each second | Peak memory |",
     "|---|--:|---|--:|--:|--:|--:|--:|--:|--:|",
 ]
+
+Result = TypeVar("Result")
 
 
 class Worker:
@@ -90,7 +92,7 @@ def measure(case: Case, pairs: dict[int, tuple[Worker, Worker]], deadline: float
     firsts = [[worker.submit(_first_call, case) for worker in pair] for pair in pairs.values()]
     wait([future for pair in firsts for future in pair], deadline - time.monotonic())
 
-    def answer(future: Future[Any]) -> Any:
+    def answer(future: Future[Result]) -> Result:
         return future.result(max(0, deadline - time.monotonic()))
 
     for entry, pair, futures in zip(entries, pairs.values(), firsts, strict=True):

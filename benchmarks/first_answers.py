@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -20,14 +19,14 @@ _SIZES = np.geomspace(10, 5000, 200)
 _VARIED = [(10_000, [900], _SIZES), (3000, [900, 700], _SIZES[:50]), (301, [50, 100, 200], _SIZES[:37])] * 4
 
 
-def _curves(cases: list[tuple[int, list[int], np.ndarray]]) -> tuple[Callable[[], Any], Callable[[], Any]]:
-    def ours() -> Any:
+def _curves(cases: list[tuple[int, list[int], np.ndarray]]) -> tuple[Callable[[], object], Callable[[], object]]:
+    def ours() -> object:
         return [
             jlc.predict(Kernel(count + index).task(), jlc.RandomFeatures(widths, RIDGE), sizes).excess_error
             for index, (count, widths, sizes) in enumerate(cases)
         ]
 
-    def scipy() -> Any:
+    def scipy() -> object:
         kernels = [Kernel(count + index) for index, (count, _, _) in enumerate(cases)]
         return [
             kernel.errors(p, widths) for kernel, (_, widths, sizes) in zip(kernels, cases, strict=True) for p in sizes
@@ -36,37 +35,37 @@ def _curves(cases: list[tuple[int, list[int], np.ndarray]]) -> tuple[Callable[[]
     return ours, scipy
 
 
-def _slope() -> Any:
+def _slope() -> object:
     task = Kernel(10_000).task()
     return jax.grad(lambda n: jlc.predict(task, jlc.RandomFeatures([n], RIDGE), 300).excess_error)(900.0)
 
 
-def _best_width() -> Any:
+def _best_width() -> object:
     model = jlc.RandomFeatures([900], RIDGE, 30)
     return jlc.optimize(Kernel(10_000).task(), model, 100, over={"width": (200, 1e5)}, metric="gibbs_error").value
 
 
-def _best_width_by_scipy() -> Any:
+def _best_width_by_scipy() -> object:
     kernel = Kernel(10_000)
     return minimize_scalar(lambda x: kernel.errors(100, [np.exp(x)], 30)[1], bounds=np.log([200, 1e5])).fun
 
 
-def _relu_curve() -> Any:
+def _relu_curve() -> object:
     values = np.arange(1.0, 10_001) ** -0.5
     model = jlc.RandomFeatures([jlc.Layer(2000, jlc.Isotropic(2), 3, "relu")], RIDGE)
     return jlc.predict(jlc.Task(values.size, jlc.Empirical(values / values.mean())), model, _SIZES).excess_error
 
 
-def _flow() -> Any:
+def _flow() -> object:
     return training.curve(Kernel(training.DIM).task(), jlc.GradientFlow(training.TIMES))
 
 
-def _two_solves() -> Any:
+def _two_solves() -> object:
     return [Kernel(10_000).errors(300, [width]) for width in (899, 901)]
 
 
 # Each has jlc's function, and may have SciPy's.
-JOBS: dict[str, tuple[Callable[[], Any], ...]] = {
+JOBS: dict[str, tuple[Callable[[], object], ...]] = {
     "A curve of 200 sizes": _curves(_VARIED[:1]),
     "Twelve curves, of other lengths and depths": _curves(_VARIED),
     "A gradient": (_slope, _two_solves),

@@ -17,6 +17,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 @dataclass
@@ -110,7 +111,7 @@ def race(*functions: Callable[[], Any], rounds: int = 5, seconds: float = 0.2) -
     return [statistics.median(times) for times in samples]
 
 
-def difference(ours: Any, baseline: Any) -> float:
+def difference(ours: ArrayLike, baseline: ArrayLike) -> float:
     """The largest relative difference."""
     return float(np.max(np.abs(np.asarray(ours, float) / np.asarray(baseline, float) - 1)))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,8 +14,8 @@ from benchmarks.sweep_baselines import DECAY, DIM, learned_error, power_law_erro
 AtPoint = Callable[[float, float], float]
 
 
-def error_function(task: jlc.Task) -> Callable[..., Any]:
-    def error(n_samples: Any, width: Any) -> Any:
+def error_function(task: jlc.Task) -> Callable[..., jax.Array]:
+    def error(n_samples: jax.Array, width: jax.Array) -> jax.Array:
         return jlc.predict(task, jlc.RandomFeatures([width], RIDGE), n_samples).excess_error
 
     return error
@@ -39,7 +38,7 @@ def run() -> Iterator[Row]:
     kernel = Kernel(10_000)
     error = error_function(kernel.task())
 
-    def with_gradient(n_samples: Any, width: Any) -> dict[str, Any]:
+    def with_gradient(n_samples: jax.Array, width: jax.Array) -> dict[str, jax.Array]:
         value, (by_samples, by_width) = jax.value_and_grad(error, (0, 1))(n_samples, width)
         return {"value": value, "by_samples": by_samples, "by_width": by_width}
 
@@ -74,7 +73,7 @@ def _power_laws(rows: int = 1000) -> Row:
     spectrum = jlc.PowerLaw(DECAY)
     task = jlc.Task(DIM, spectrum, noise_variance=NOISE)
 
-    def error(n_samples: Any, width: Any) -> Any:
+    def error(n_samples: jax.Array, width: jax.Array) -> jax.Array:
         return jlc.predict(task, jlc.RandomFeatures([jlc.Layer(width, spectrum)], RIDGE), n_samples).excess_error
 
     return _against_scipy("The same, power-law data and weights", error, power_law_error, 100, rows=rows)
@@ -84,7 +83,7 @@ def _learned_features(rows: int = 1000) -> Row:
     kernel = Kernel(10_000)
     task = kernel.task()
 
-    def error(n_samples: Any, width: Any) -> Any:
+    def error(n_samples: jax.Array, width: jax.Array) -> jax.Array:
         return jlc.predict(task, jlc.LearnedFeatures([width], RIDGE), n_samples).excess_error
 
     case = "The same, learned features, 10⁴ eigenvalues"
@@ -92,7 +91,12 @@ def _learned_features(rows: int = 1000) -> Row:
 
 
 def _against_scipy(
-    case: str, error: Callable[..., Any], exact: AtPoint, probes: int, rival: AtPoint | None = None, rows: int = 1000
+    case: str,
+    error: Callable[..., jax.Array],
+    exact: AtPoint,
+    probes: int,
+    rival: AtPoint | None = None,
+    rows: int = 1000,
 ) -> Row:
     """`exact` gives the error at some random points, and is timed there unless a cheaper `rival` is."""
     grid, rival = axes(rows), rival or exact

@@ -1,7 +1,7 @@
 """Differentiable learning curves of linear, random-feature and deep Bayesian linear models."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jlc.runtime import sources as _sources  # noqa: F401 (it must see the source files before any is loaded)
 
@@ -97,12 +97,17 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> object:
     for home, names in _MODULES.items():
         if name in names:
             module = importlib.import_module(f"jlc.{home}")
             return globals().setdefault(name, module if home == name else getattr(module, name))
     raise AttributeError(f"module 'jlc' has no attribute {name!r}")
+
+
+# A type checker that saw this would accept any misspelt name.
+if not TYPE_CHECKING:
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

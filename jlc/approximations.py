@@ -4,12 +4,13 @@ A concrete case outside a formula raises `ValueError`. A traced one is NaN, in t
 """
 
 from collections.abc import Callable
-from typing import Any
+from types import UnionType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from jlc.numerics.arrays import Floats, divide, is_concrete, precision
 from jlc.numerics.marks import mark
@@ -37,7 +38,7 @@ class Series(Record):
     gibbs_error: Array
 
 
-def large_width(task: Task, model: Model, n_samples: Any, order: int = 1) -> Series:
+def large_width(task: Task, model: Model, n_samples: ArrayLike, order: int = 1) -> Series:
     """The errors around infinite width, up to (n_samples/width)^`order`.
 
     Fixed features have every order for isotropic spectra (paper A's eq. 21, 24 and 34) and order 1 for
@@ -84,7 +85,7 @@ def large_width(task: Task, model: Model, n_samples: Any, order: int = 1) -> Ser
     return Series(*(scope.finish(jnp.where(pole, jnp.inf, error)) for error in (excess, excess + spread)))
 
 
-def power_law(task: Task, model: Model, n_samples: Any) -> Array:
+def power_law(task: Task, model: Model, n_samples: ArrayLike) -> Array:
     """Paper B's eq. 31: the excess error of fixed features on `PowerLaw` data of decay above 1.
 
     Layers are isotropic, or such power laws. The formula interpolates between limits, so it is not exact.
@@ -104,7 +105,7 @@ def power_law(task: Task, model: Model, n_samples: Any) -> Array:
     return scope.finish(_evaluate(_power_law, system))
 
 
-def optimal_width(task: Task, model: Model, n_samples: Any) -> Array:
+def optimal_width(task: Task, model: Model, n_samples: ArrayLike) -> Array:
     """Paper A's eq. 25: the width, above `n_samples`, at which random features have the least Gibbs error.
 
     All layers share it, and the model's own widths play no part. It is `inf` where wider is always better.
@@ -118,7 +119,7 @@ def optimal_width(task: Task, model: Model, n_samples: Any) -> Array:
     return scope.finish(_evaluate(_optimal_width, system))
 
 
-def optimal_depth(task: Task, model: Model, n_samples: Any) -> Array:
+def optimal_depth(task: Task, model: Model, n_samples: ArrayLike) -> Array:
     """Paper A's eq. 26: how many random layers of the model's one width give the least Gibbs error.
 
     The model's own depth plays no part. 0 means the linear model, and a tie goes to the shallower.
@@ -136,7 +137,7 @@ class _Scope:
     def __init__(self, name: str) -> None:
         self.name, self.holds = name, np.array(True)
 
-    def require(self, holds: Floats | bool, wanted: str, value: Any) -> None:
+    def require(self, holds: Floats | bool, wanted: str, value: ArrayLike) -> None:
         if is_concrete(holds) and not np.all(holds):
             got = (
                 f", got {np.broadcast_to(value, np.shape(holds))[~np.asarray(holds)][0]}" if is_concrete(value) else ""
@@ -144,7 +145,7 @@ class _Scope:
             raise ValueError(f"{self.name} needs {wanted}{got}: use predict or optimize, which take any case")
         self.holds = self.holds & holds
 
-    def require_kind(self, spectra: list[Spectrum], kind: Any, wanted: str) -> None:
+    def require_kind(self, spectra: list[Spectrum], kind: type | UnionType, wanted: str) -> None:
         for spectrum in spectra:
             self.require(isinstance(spectrum, kind), wanted, type(spectrum).__name__)
 
@@ -152,7 +153,7 @@ class _Scope:
         return mark(*jnp.broadcast_arrays(value, self.holds), jnp.nan)
 
 
-def _problem(name: str, task: Task, model: Model, n_samples: Any) -> tuple[System, _Scope]:
+def _problem(name: str, task: Task, model: Model, n_samples: ArrayLike) -> tuple[System, _Scope]:
     problem_shape(task, model)
     require_plain(name, task, model, "use predict", allowed=[Feature.LEARNED])
     system = assemble(task, model, n_samples)
@@ -211,7 +212,7 @@ def _power_law(system: System) -> Array:
     return jnp.where((p == rank) & ((noise > 0) | (chi > 0)), jnp.inf, jnp.where(p < rank, below, above))
 
 
-def _isotropic_problem(name: str, task: Task, model: Model, n_samples: Any) -> tuple[System, _Scope]:
+def _isotropic_problem(name: str, task: Task, model: Model, n_samples: ArrayLike) -> tuple[System, _Scope]:
     system, scope = _problem(name, task, model, n_samples)
     scope.require(isinstance(model, RandomFeatures), "RandomFeatures", type(model).__name__)
     scope.require(len(model.layers) > 0, "a hidden layer", "none")

@@ -9,7 +9,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -20,7 +20,7 @@ from jlc.cli.forecast import forecast
 from jlc.cli.optimize import optimize
 from jlc.cli.phase import phase
 from jlc.cli.startup import start_jax
-from jlc.cli.waiting import spinner
+from jlc.runtime.progress import spinner
 from jlc.runtime.wording import spelled
 
 _BAD_INPUT, _BAD_FLAGS, _INTERNAL_ERROR = 1, 2, 70
@@ -29,9 +29,9 @@ _INTERRUPTED = 130
 
 def _with_jax(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
-    def run(**flags: Any) -> None:
+    def run(**flags: object) -> None:
         with spinner(), spelled(_as_flag):
-            start_jax(distributed=flags.get("distributed", False))
+            start_jax(distributed=bool(flags.get("distributed")))
             command(**flags)
 
     return run
@@ -99,11 +99,11 @@ def _run(arguments: Sequence[str]) -> int:
         return status
 
 
-def _explain(error: Any) -> tuple[str, int]:
+def _explain(error: Exception) -> tuple[str, int]:
     # Typer's errors derive from Click's in some releases and from its own in others. All have this method.
-    if hasattr(error, "format_message"):
+    if format_message := getattr(error, "format_message", None):
         context = getattr(error, "ctx", None)
-        message = error.format_message().replace("Value error, ", "")
+        message = format_message().replace("Value error, ", "")
         return f"{message} (see {context.command_path if context else 'jlc'} --help)", _BAD_FLAGS
     # XLA's errors are told apart only by their text, which goes on for many lines.
     if isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):

@@ -3,17 +3,21 @@
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
 
 import jlc
-from jlc.cli.flags import METRICS, Metric, Problem, number, number_range, with_problem
-from jlc.cli.losses import default_metric, describe_labels, describe_loss
+from jlc.cli.flags import Problem, number, number_range, with_problem
+from jlc.cli.losses import default_metric
 from jlc.cli.reports import PICTURES, picture, print_table, show
-from jlc.cli.training import describe_training
+from jlc.cli.titles import title
 from jlc.files.writing import check_destination, save_columns
+from jlc.theory.metrics import METRICS, MetricName
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _ROWS = 24
 _LINE_POINTS = 600
@@ -32,7 +36,7 @@ def curve(
         ),
     ] = None,
     metric: Annotated[
-        Metric | None,
+        MetricName | None,
         typer.Option(
             help="The error to plot, and to show beside simulation.", show_default="excess_error, or error_rate"
         ),
@@ -65,7 +69,7 @@ def curve(
         sizes = np.unique(np.rint(sizes).clip(axis == "samples"))
     logarithmic = sizes.max() > 1e3 * sizes.min() if text is None else text.strip().endswith(":log")
 
-    def at(x: np.ndarray) -> "tuple[jlc.Model, Any]":
+    def at(x: np.ndarray) -> "tuple[jlc.Model, np.ndarray | float]":
         return (model, x) if axis == "samples" else (problem.build(**{axis: x})[1], _one_count(samples))
 
     # One call serves the table and the plot's smooth line, so that it compiles once.
@@ -80,25 +84,22 @@ def curve(
     elif (prediction.status == jlc.Status.UNSTABLE).any():
         limit = jlc.max_learning_rate(task, model, at(sizes)[1]).min()
         warnings.warn(f"the largest stable --learning-rate is {show(limit)}", stacklevel=1)
-    columns: dict[str, Any] = {"n_samples" if axis == "samples" else axis: sizes}
+    columns: dict[str, np.ndarray] = {"n_samples" if axis == "samples" else axis: sizes}
     columns |= {name: errors[: sizes.size] for name in METRICS if (errors := getattr(prediction, name)) is not None}
     if prediction.equivalence_ratio is not None:
         columns["equivalence_ratio"] = prediction.equivalence_ratio[: sizes.size]
-    columns["phase"] = [jlc.Phase(phase).name.lower() for phase in prediction.phase[: sizes.size]]
+    columns["phase"] = np.array([jlc.Phase(phase).name.lower() for phase in prediction.phase[: sizes.size]])
     if simulate:
         simulation = jax.device_get(jlc.simulate(jax.random.key(seed), task, *at(sizes), trials=simulate))
         columns |= {f"simulated_{name}": values for name, values in vars(simulation).items() if values is not None}
 
-    title = _describe(task, model) + describe_training(model)
-    if model.training is not None:
-        other = f"time {problem.time}" if problem.time else f"{problem.steps} steps"
-        title += f", {other}" if axis == "samples" else f", {show(_one_count(samples))} samples".replace("inf", "fresh")
-    print(title)
+    heading = title(task, model, None if axis == "samples" else _one_count(samples), {axis: sizes})
+    print(heading)
     _print_curve(columns, metric)
     if output:
         save_columns(output, columns)
     if plot:
-        with picture(plot, title) as ax:
+        with picture(plot, heading) as ax:
             _draw(ax, everywhere, getattr(prediction, metric), columns, metric, simulate, logarithmic)
 
 
@@ -157,40 +158,7 @@ def _warn_of_the_limit(task: "jlc.Task", model: "jlc.Model", sizes: np.ndarray, 
         )
 
 
-def _describe(task: "jlc.Task", model: "jlc.Model") -> str:
-    from jlc.problem.labels import Clusters
-    from jlc.problem.power_laws import PowerLawModes, PowerLawTarget
-
-    name, data = "Linear model", "Isotropic data"
-    is_clustered = isinstance(task.classes, Clusters)
-    if model.layers:
-        widths = (
-            f"{show(layer.width)}{f'×{show(layer.depth)}' * bool(layer.depth != 1)} {layer.activation or ''}".strip()
-            for layer in model.layers
-        )
-        name = (
-            f"{'Learned' if isinstance(model, jlc.LearnedFeatures) else 'Random'} features of width {', '.join(widths)}"
-        )
-    if isinstance(task.spectrum, jlc.PowerLaw):
-        data = f"Power law of decay {show(task.spectrum.decay)}"
-    if isinstance(task.spectrum, jlc.Empirical):
-        count, rank = task.spectrum.values.size, np.count_nonzero(task.spectrum.values)
-        data = f"{count} eigenvalues" + f" ({rank} nonzero)" * bool(rank < count)
-    if isinstance(task.teacher, PowerLawTarget) and isinstance(task.spectrum, PowerLawModes):
-        data = f"Eigenvalues j^-{show(task.spectrum.decay)}, target power j^-{show(task.teacher.decay)}"
-    elif task.teacher is not None and not is_clustered:
-        data += ", fixed target"
-    if task.link is not None:
-        data += f", {task.link} labels"
-    if task.test is not None:
-        data += ", shifted test inputs"
-    data += f"{describe_labels(task)}, dim {show(task.dim)}"
-    if not is_clustered:
-        data += f", noise variance {show(task.noise_variance)}"
-    return f"{name}{describe_loss(model)}, ridge {show(model.ridge)}\n{data}"
-
-
-def _print_curve(columns: dict[str, Any], metric: str) -> None:
+def _print_curve(columns: dict[str, np.ndarray], metric: str) -> None:
     shown = {name.replace("_", " "): columns[name] for name in METRICS if name in columns}
     if f"simulated_{metric}" in columns:
         errors = [f"{error:.2g}" for error in columns[f"simulated_{metric}_se"]]
@@ -201,21 +169,33 @@ def _print_curve(columns: dict[str, Any], metric: str) -> None:
 
 
 def _draw(
-    ax: Any, x: np.ndarray, theory: Any, columns: dict[str, Any], metric: str, trials: int | None, logarithmic: bool
+    ax: "Axes",
+    x: np.ndarray,
+    theory: np.ndarray,
+    columns: dict[str, np.ndarray],
+    metric: str,
+    trials: int | None,
+    logarithmic: bool,
 ) -> None:
     from jlc import plot
 
     if logarithmic:
         ax.set(xscale="log", yscale="log" if (theory > 0).all() else "linear")
     x, first = np.unique(x, return_index=True)
-    marks: dict[str, Any] = {"marker": "o"} if x.size == 1 else {}
-    trials = trials if f"simulated_{metric}" in columns else None
-    if trials:
-        marks |= {"points": columns[f"simulated_{metric}"], "errors": 2 * columns[f"simulated_{metric}_se"]}
     axis = next(iter(columns))
-    marks |= {"xlabel": axis.removeprefix("n_"), "ylabel": metric.replace("_", " ")}
-    plot.curve(x, theory[first], points_x=columns[axis], ax=ax, **marks)
-    if trials:
+    points = columns.get(f"simulated_{metric}")
+    plot.curve(
+        x,
+        theory[first],
+        points=points,
+        errors=None if points is None else 2 * columns[f"simulated_{metric}_se"],
+        points_x=columns[axis],
+        xlabel=axis.removeprefix("n_"),
+        ylabel=metric.replace("_", " "),
+        ax=ax,
+        marker="o" if x.size == 1 else "",
+    )
+    if points is not None:
         ax.legend([ax.lines[0], ax.containers[0]], ["theory", f"{trials} trials, ± 2 SE"], frameon=False)
     if not logarithmic:
         ax.set_ylim(bottom=0)

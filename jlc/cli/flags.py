@@ -8,31 +8,21 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 import typer
+from numpy.typing import ArrayLike
 
 import jlc
 from jlc.cli.losses import build_loss, check_clusters, with_labels
 from jlc.cli.tasks import TaskFlags
 from jlc.cli.training import build_training, check_bounded
 
-Metric = Literal[
-    "excess_error",
-    "gibbs_error",
-    "test_error",
-    "train_error",
-    "error_rate",
-    "train_error_rate",
-    "bayes_error_rate",
-    "test_loss",
-    "train_loss",
-]
-METRICS: tuple[str, ...] = get_args(Metric)
+T = TypeVar("T")
 
 
-def _flag(panel: str, description: str, *names: str, **settings: Any) -> Any:
+def _flag(panel: str, description: str, *names: str, **settings: Any) -> object:
     return typer.Option(*names, help=description, rich_help_panel=panel, **settings)
 
 
@@ -119,9 +109,10 @@ class Problem:
         names = (self.spectrum, self.target_power, self.teacher, self.test_spectrum, self.cluster_mean)
         return [Path(name) for name in names if name]
 
-    def build(self, **changes: Any) -> "tuple[jlc.Task, jlc.Model]":
+    def build(self, **changes: object) -> "tuple[jlc.Task, jlc.Model]":
         """The task and the model. `changes` replace flags, and `width2` is the second layer's width."""
-        values = {name: getattr(self, name) for name in self.__dataclass_fields__} | {"width": None} | changes
+        values = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        values.update({"width": None} | changes)
         check_clusters(values)
         if self.cluster_mean is not None:
             task = self.task_flags.clusters(values["decay"], _or(values["class_share"], 0.5))
@@ -234,9 +225,9 @@ def _split(name: str, text: str) -> list[str]:
     return text.split(",")
 
 
-def _spectrum(decay: Any, scale: Any) -> "jlc.Spectrum":
+def _spectrum(decay: ArrayLike | None, scale: ArrayLike) -> "jlc.Spectrum":
     return jlc.Isotropic(scale) if decay is None else jlc.PowerLaw(decay, scale)
 
 
-def _or(value: Any, default: float | str) -> Any:
+def _or(value: T | None, default: T) -> T:
     return default if value is None else value

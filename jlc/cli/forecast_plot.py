@@ -10,9 +10,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 
 from jlc.cli.forecast_outlook import Outlook
 from jlc.cli.forecast_report import gain_in_words
-from jlc.files.writing import replacing
 from jlc.forecasting.forecast import Forecast
 from jlc.plot.curves import curve
+from jlc.runtime.drafts import replacing
 
 _TARGET = {"color": "#D55E00", "linewidth": 1.1, "label": "wanted"}
 _FORECAST = "forecast, with 90% interval"
@@ -56,6 +56,7 @@ def _sizes(outlook: Outlook) -> np.ndarray:
 
 
 def _draw_accuracy(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast) -> None:
+    assert result.accuracy_lower is not None and result.accuracy_upper is not None
     band = result.accuracy_lower, result.accuracy_upper
     curve(sizes, result.accuracy, band=band, label=_FORECAST, ylabel="accuracy of the ridge classifier", ax=ax)
     if outlook.tune and outlook.check.left_out_accuracy is not None:

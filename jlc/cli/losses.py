@@ -57,27 +57,3 @@ def build_loss(flags: Mapping[str, Any]) -> "str | jlc.Huber":
 def default_metric(task: "jlc.Task") -> Literal["excess_error", "error_rate"]:
     """The error to show when `--metric` names none."""
     return "excess_error" if task.classes is None else "error_rate"
-
-
-def describe_labels(task: "jlc.Task") -> str:
-    """A phrase that follows the data's in a title, or nothing."""
-    from jlc.problem.labels import Binary, Clusters
-
-    phrase = ""
-    if isinstance(task.classes, Binary):
-        phrase = f", classes split at {task.classes.threshold:g}"
-    if isinstance(task.classes, Clusters):
-        phrase = f", two clusters with {100 * task.classes.share:g}% positive"
-    if task.outliers is not None:
-        phrase += f", {100 * task.outliers.share:g}% outliers of variance {task.outliers.variance:g}"
-    return phrase
-
-
-def describe_loss(model: "jlc.Model") -> str:
-    """A phrase that follows the model's in a title, or nothing."""
-    phrase = ""
-    if isinstance(model.loss, jlc.Huber):
-        phrase = f", Huber loss at {model.loss.delta:g}"
-    elif model.loss != "squared":
-        phrase = f", {model.loss.replace('_', ' ')} loss"
-    return f"{phrase}, intercept" if model.intercept else phrase

@@ -7,10 +7,11 @@ from typing import Annotated, Literal, SupportsFloat
 import typer
 
 import jlc
-from jlc.cli.flags import Metric, Problem, number, with_problem
+from jlc.cli.flags import Problem, number, with_problem
 from jlc.cli.reports import print_table, show
 from jlc.cli.training import NAMES as TRAINING
 from jlc.files.writing import check_destination, save_columns
+from jlc.theory.metrics import MetricName
 
 _FAILURE = "the result is NaN"
 _NAMES = ("width", "depth", "samples", "ridge", "prior_variance", *TRAINING)
@@ -39,7 +40,7 @@ def optimize(
             metavar="NAME=LOW:HIGH",
         ),
     ],
-    metric: Annotated[Metric, typer.Option(help="The error to minimise. The answer depends on it.")],
+    metric: Annotated[MetricName, typer.Option(help="The error to minimise. The answer depends on it.")],
     samples: Annotated[float | None, typer.Option(help="The number of samples, unless --over varies it.")] = None,
     cost: Annotated[
         Literal["parameters", "compute", "training"] | None,

@@ -1,18 +1,25 @@
 """`jlc phase`: the error over any two parameters."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
 
 import jlc
-from jlc.cli.flags import METRICS, Metric, Problem, number_range, with_problem
+from jlc.cli.flags import Problem, number_range, with_problem
 from jlc.cli.losses import NAMES as LOSS
 from jlc.cli.losses import default_metric
 from jlc.cli.reports import PICTURES, picture, show
+from jlc.cli.titles import title
 from jlc.cli.training import NAMES as TRAINING
-from jlc.files.writing import check_destination, replacing, save_columns
+from jlc.files.writing import check_destination, save_columns
+from jlc.runtime.drafts import replacing
+from jlc.theory.metrics import METRICS, MetricName
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from jax import Array
 
 _NAMES = (
     "samples",
@@ -37,7 +44,7 @@ def phase(
     y: Annotated[str, typer.Argument(help="The vertical axis, such as width=10:1000:200:log.")],
     samples: Annotated[float | None, typer.Option(help="The number of samples, unless it is an axis.")] = None,
     metric: Annotated[
-        Metric | None, typer.Option(help="The error to plot.", show_default="excess_error, or error_rate")
+        MetricName | None, typer.Option(help="The error to plot.", show_default="excess_error, or error_rate")
     ] = None,
     output: Annotated[Path | None, typer.Option(help="Save every error, as netCDF (.nc) or .csv.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Save a picture, as .png, .pdf or .svg.")] = None,
@@ -50,7 +57,6 @@ def phase(
     """Map the error and its phases over two parameters: samples, or any number of the task, model or training."""
     from jlc.problem.checks import POSITIVE, WIDTH, numbers
     from jlc.sweeps.hosts import on_leader
-    from jlc.sweeps.netcdf import check_netcdf
     from jlc.theory.prediction import require_metric
 
     if output is None and plot is None:
@@ -58,8 +64,6 @@ def phase(
     check_destination("--output", output, (".nc", ".csv"), *problem.files)
     check_destination("--plot", plot, PICTURES, *problem.files)
     axes = _read_axes(problem, x, y, samples)
-    if output and output.suffix.lower() == ".nc":
-        check_netcdf(axes)
     # Inside the sweep the axes are traced, where a bad value would only give NaN.
     corners = [problem.build(**{name: end(values) for name, values in axes.items()}) for end in (np.min, np.max)]
     metric = metric or default_metric(corners[0][0])
@@ -70,9 +74,9 @@ def phase(
     for task, model in corners:
         require_metric(metric, task, model, counts.min())
 
-    def point(**values: Any) -> dict[str, Any]:
+    def point(**values: "Array") -> "dict[str, Array]":
         task, model = problem.build(**values)
-        prediction = jlc.predict(task, model, values.get("samples", samples))
+        prediction = jlc.predict(task, model, values["samples"] if samples is None else samples)
         names = (*METRICS, "phase", "status", "equivalence_ratio")
         return {name: value for name in names if (value := getattr(prediction, name)) is not None}
 
@@ -85,18 +89,18 @@ def phase(
         if output:
             _save(output, data)
         if plot:
-            _draw(plot, data, axes, metric)
+            _draw(plot, data, axes, metric, title(*corners[1], samples, axes))
 
     # If the other processes left first, JAX would abort this one once they had waited five minutes.
     on_leader(report)
 
 
-def _draw(path: Path, data: Any, axes: dict[str, np.ndarray], metric: str) -> None:
+def _draw(path: Path, data: "xr.Dataset", axes: dict[str, np.ndarray], metric: str, heading: str) -> None:
     from jlc.plot import phase_diagram
 
     xlabel, ylabel, label = (name.replace("_", " ") for name in (*axes, metric))
     across, up = axes.values()
-    with picture(path, data.attrs["problem"]) as ax:
+    with picture(path, heading) as ax:
         phase_diagram(
             across, up, data[metric].T, phase=data["phase"].T, label=label, xlabel=xlabel, ylabel=ylabel, ax=ax
         )
@@ -120,7 +124,7 @@ def _phase_names() -> np.ndarray:
     return np.array([member.name.lower() for member in jlc.Phase])
 
 
-def _summary(data: Any, metric: str) -> str:
+def _summary(data: "xr.Dataset", metric: str) -> str:
     errors = data[metric]
     shares = np.bincount(data["phase"].values.ravel(), minlength=len(jlc.Phase)) / errors.size
     phases = ", ".join(f"{share:.0%} {name}" for name, share in zip(_phase_names(), shares, strict=True) if share)
@@ -129,11 +133,12 @@ def _summary(data: Any, metric: str) -> str:
     return f"{errors.size:,} points: {phases}\nleast {metric} {show(least.item())}, at {where}".replace("_", " ")
 
 
-def _save(path: Path, data: Any) -> None:
+def _save(path: Path, data: "xr.Dataset") -> None:
     if path.suffix.lower() == ".csv":
         table = data.to_dataframe().reset_index()
         problem = np.full(len(table), f"jlc phase {data.attrs['problem']}".strip(), object)
-        save_columns(path, dict(table.items()) | {"phase": _phase_names()[table["phase"]], "problem": problem})
+        columns = {str(name): column for name, column in table.items()}
+        save_columns(path, columns | {"phase": _phase_names()[table["phase"]], "problem": problem})
         return
     from jlc.sweeps.netcdf import save_netcdf
 

@@ -3,15 +3,18 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, SupportsFloat
 
-from jlc.files.writing import replacing
+from jlc.runtime.drafts import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 PICTURES = (".png", ".pdf", ".svg")
 
 
 @contextmanager
-def picture(path: Path, title: str) -> Iterator[Any]:
+def picture(path: Path, title: str) -> Iterator["Axes"]:
     """Axes to draw on, which are then saved."""
     from matplotlib.figure import Figure
 
@@ -23,7 +26,7 @@ def picture(path: Path, title: str) -> Iterator[Any]:
         figure.savefig(draft)
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | SupportsFloat]]) -> None:
     """Numbers get five digits. A narrow terminal wraps lines, and never cuts a number short."""
     from rich import box
     from rich.console import Console
@@ -34,11 +37,16 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         table.add_column(heading, justify="left" if isinstance(cell, str) and cell[:1].isalpha() else "right")
     for row in rows:
         table.add_row(*map(show, row))
-    Console(markup=False, highlight=False, width=1000).print(table)
+    # A console of its own would write past the spinner, which watches `print`.
+    console = Console(markup=False, highlight=False, width=1000)
+    with console.capture() as captured:
+        console.print(table)
+    print(captured.get(), end="")
 
 
-def show(cell: Any) -> str:
+def show(cell: str | SupportsFloat) -> str:
     """Whole numbers in full, and others to five digits."""
     if isinstance(cell, str):
         return cell
-    return f"{float(cell):.0f}" if float(cell).is_integer() and abs(cell) < 1e12 else f"{float(cell):.5g}"
+    number = float(cell)
+    return f"{number:.0f}" if number.is_integer() and abs(number) < 1e12 else f"{number:.5g}"

@@ -5,9 +5,10 @@ import functools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import jlc
 
@@ -46,7 +47,7 @@ class TaskFlags:
             listed = " and ".join(f"{flag} has {length}" for flag, length in self._lengths.items())
             raise ValueError(f"the files must have one entry for each eigenvalue, but {listed}")
 
-    def build(self, dim: Any, decay: Any, noise_variance: Any) -> "jlc.Task":
+    def build(self, dim: ArrayLike | None, decay: ArrayLike | None, noise_variance: ArrayLike) -> "jlc.Task":
         """`dim` and `decay` may be `None`."""
         self._check_decay(decay)
         length = next(iter(self._lengths.values()), None)
@@ -74,13 +75,15 @@ class TaskFlags:
             teacher, noise_variance = kernel.teacher, kernel.noise_variance
         return jlc.Task(dim, task.spectrum, teacher, noise_variance, task.test)
 
-    def power_law(self, decay: Any, target_decay: Any, noise_variance: Any, dim: Any) -> "jlc.Task":
+    def power_law(
+        self, decay: ArrayLike | None, target_decay: ArrayLike, noise_variance: ArrayLike, dim: ArrayLike
+    ) -> "jlc.Task":
         """The source-and-capacity task, in a kernel's units."""
         if decay is None or any(flag is not None for flag in (self._values, self._power, self._teacher)):
             raise ValueError("--target-decay needs --decay, and takes no --spectrum, --target-power or --teacher")
         return jlc.Task.from_power_law(decay, target_decay, noise_variance, dim, self._shift)
 
-    def clusters(self, decay: Any, share: Any) -> "jlc.Task":
+    def clusters(self, decay: ArrayLike | None, share: ArrayLike) -> "jlc.Task":
         """The spectrum is that within a class."""
         assert self._mean is not None
         self._check_decay(decay)
@@ -88,18 +91,19 @@ class TaskFlags:
         covariance = spectrum.eigenvalues(self._mean.size) if self._values is None else self._values
         return jlc.Task.from_clusters(covariance, self._mean, share)
 
-    def _check_decay(self, decay: Any) -> None:
+    def _check_decay(self, decay: ArrayLike | None) -> None:
         if self._values is not None and decay is not None:
             raise ValueError("--spectrum and a decay both set the eigenvalues: give one of them")
 
     @functools.cached_property
     def _from_file(self) -> "jlc.Task":
         with _naming(self._path):
-            if self._values is not None and self._values.ndim == 1:
+            assert self._values is not None
+            if self._values.ndim == 1:
                 jlc.Empirical(self._values)
             return self._diagonalised(self._values)
 
-    def _diagonalised(self, covariance: Any) -> "jlc.Task":
+    def _diagonalised(self, covariance: ArrayLike) -> "jlc.Task":
         """A listed teacher and a test covariance are in the coordinates of the training covariance."""
         teacher = self._teacher if isinstance(self._teacher, np.ndarray) else None
         return jlc.Task.from_covariance(covariance, teacher, test=self._shift)

@@ -40,16 +40,3 @@ def check_bounded(task: "jlc.Task", model: "jlc.Model") -> None:
         raise ValueError("--decay alone is unbounded, so no rate is stable: add --teacher 0 to list its eigenvalues")
     if any(isinstance(layer.spectrum, jlc.PowerLaw) for layer in model.layers):
         raise ValueError("--layer-decay is unbounded, so no rate is stable: use --time for gradient flow")
-
-
-def describe_training(model: "jlc.Model") -> str:
-    """A line for a title, or nothing."""
-    if not isinstance(sgd := model.training, jlc.SGD):
-        return "" if sgd is None else "\nGradient flow"
-    method = "Gradient descent" if sgd.batch_size is None else f"SGD in batches of {sgd.batch_size:g}"
-    line = f"\n{method}, learning rate {sgd.learning_rate:g}"
-    if sgd.momentum is not None:
-        line += f", momentum {sgd.momentum:g}"
-    if sgd.schedule is not None:
-        line += f", {sgd.schedule} schedule"
-    return line if sgd.total_steps is None else f"{line} over {sgd.total_steps:g} steps"

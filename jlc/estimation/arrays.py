@@ -1,18 +1,26 @@
 """Rows as Python programs hold them, turned into plain arrays or data frames."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Table: TypeAlias = "np.ndarray | pd.DataFrame | pd.Series"
 
-def as_arrays(X: Any, y: Any) -> tuple[Any, Any]:
+
+# These tables come from any library, and are known only by their attributes.
+def as_arrays(X: Any, y: Any) -> tuple[Table, Table]:  # noqa: ANN401
     """Unpack Arrow tables, vectors in cells, short floats and a sparse target. All else is returned as it came."""
     if hasattr(X, "iloc") and hasattr(y, "iloc") and len(X) == len(y):
         _check_order(X.index, y.index)
     return _unpacked("X", X), _unpacked("y", y.toarray() if hasattr(y, "toarray") else y)
+
+
+def is_pandas(table: object) -> "TypeGuard[pd.DataFrame | pd.Series]":
+    """Without importing pandas."""
+    return hasattr(table, "iloc")
 
 
 def holds_vectors(cells: np.ndarray) -> bool:
@@ -47,7 +55,7 @@ def _check_order(rows: "pd.Index", targets: "pd.Index") -> None:
         )
 
 
-def _unpacked(name: str, table: Any) -> Any:
+def _unpacked(name: str, table: Any) -> Table:  # noqa: ANN401
     if hasattr(table, "to_pandas") and not hasattr(table, "dims"):
         table = table.to_pandas()
     if hasattr(table, "iloc") and table.ndim == 2:

@@ -28,10 +28,10 @@ def prepared(given: Rows, kernel: Kernel | None, standardize: bool | None) -> tu
         return given._replace(kernel=kernel), []
     chooses_gamma = kernel is not None and kernel.gamma is None
     rows = (given.standardized() if standardize else given)._replace(kernel=kernel)
+    notes = ["Standardised each column to variance 1."] if standardize else []
     if standardize is not None and not chooses_gamma:
-        return rows, ["Standardised each column to variance 1."] if standardize else []
+        return rows, notes
 
-    notes = []
     best = _best(rows)
     if standardize is None:
         other = _best(rows.standardized())
@@ -41,8 +41,6 @@ def prepared(given: Rows, kernel: Kernel | None, standardize: bool | None) -> tu
             notes.append(f"Standardised each column to variance 1: the leave-one-out error is {errors}.")
         else:
             notes.append(f"Kept the columns in their own units: the leave-one-out error is {errors}.")
-    elif standardize:
-        notes.append("Standardised each column to variance 1.")
     if chooses_gamma and best.rows.kernel is not None:
         notes.append(f"Chose gamma = {best.rows.kernel.gamma:.3g} by leave-one-out error.")
     return best.rows, notes

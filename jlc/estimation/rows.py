@@ -2,11 +2,12 @@
 
 import re
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jlc.estimation.arrays import as_arrays
+from jlc.estimation.arrays import Table, as_arrays, is_pandas
 from jlc.estimation.kernels import PRECOMPUTED, Kernel
 from jlc.numerics.arrays import is_concrete
 
@@ -66,9 +67,12 @@ class Rows(NamedTuple):
         return [f"Left out {copies} of {len(self.X)} rows as duplicates: they repeat other rows exactly."]
 
 
-def checked_rows(X: Any, y: Any, classes: bool | None = None) -> Rows:
+def checked_rows(X: ArrayLike, y: ArrayLike, classes: bool | None = None) -> Rows:
     """Rows from arrays or data frames. Classes become one-hot, and by default they are a text or categorical target."""
-    X, y = as_arrays(X, y)
+    return _checked(*as_arrays(X, y), classes)
+
+
+def _checked(X: Table, y: Table, classes: bool | None) -> Rows:
     if not is_concrete(X, y):
         raise TypeError("X and y cannot be traced: estimate the task outside jit, grad or vmap, and pass it in")
     if hasattr(X, "toarray"):
@@ -90,7 +94,7 @@ def checked_rows(X: Any, y: Any, classes: bool | None = None) -> Rows:
     return Rows(X, y, _originals(X, y), names)
 
 
-def one_hot(labels: Any) -> np.ndarray:
+def one_hot(labels: ArrayLike) -> np.ndarray:
     """A column of zeros and ones for each class."""
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) == 1:
@@ -125,9 +129,9 @@ def is_one_hot(y: np.ndarray) -> bool:
     return bool(((y == 0) | (y == 1)).all() and (y.sum(1) == 1).all())
 
 
-def _targets(y: Any, classes: bool | None) -> np.ndarray:
-    if hasattr(y, "columns") and y.shape[1] == 1:
-        y = y[y.columns[0]]
+def _targets(y: Table, classes: bool | None) -> np.ndarray:
+    if is_pandas(y) and y.ndim == 2 and y.shape[1] == 1:
+        y = y.iloc[:, 0]
     values = np.asarray(y).reshape(len(y), -1)
     is_text = values.dtype.kind in "USO" and any(isinstance(value, str | bytes) for value in values.flat)
     is_labels = is_text or str(getattr(y, "dtype", "")) == "category" if classes is None else classes
@@ -152,16 +156,18 @@ def _targets(y: Any, classes: bool | None) -> np.ndarray:
     return codes
 
 
-def _floats(name: str, table: Any) -> np.ndarray:
+def _floats(name: str, table: Table) -> np.ndarray:
     labels = list(getattr(table, "columns", []))
-    for label, dtype in zip(labels, table.dtypes if labels else [], strict=True):
+    for label, dtype in zip(labels, getattr(table, "dtypes", []) if labels else [], strict=True):
         if getattr(dtype, "kind", "f") not in "biuf" and dtype != np.dtype(object):
             raise TypeError(
                 f"{name} must hold real numbers, but column {label!r} holds {dtype}: drop it, or encode it with "
                 "pandas.get_dummies"
             )
     try:
-        array = np.asarray(table.to_numpy(na_value=np.nan) if hasattr(table, "iloc") and _has_gaps(table) else table)
+        if is_pandas(table) and table.isna().to_numpy().any():
+            table = table.to_numpy(na_value=np.nan)
+        array = np.asarray(table)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"got {array.dtype}")
         array = np.ascontiguousarray(array, dtype=np.float64)
@@ -176,10 +182,6 @@ def _floats(name: str, table: Any) -> np.ndarray:
             "drop that row or fill it in"
         )
     return array
-
-
-def _has_gaps(table: Any) -> bool:
-    return bool(np.any(table.isna().to_numpy()))
 
 
 def _originals(X: np.ndarray, y: np.ndarray) -> np.ndarray:

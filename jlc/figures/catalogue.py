@@ -9,8 +9,9 @@ from jlc.figures.drawing import draw
 from jlc.figures.panels import Figure
 from jlc.figures.study import Effort
 from jlc.figures.tables import agreement, simulation_table, theory_table
-from jlc.files.writing import check_destination, replacing
+from jlc.files.writing import check_destination
 from jlc.problem.models import LearnedFeatures, RandomFeatures
+from jlc.runtime.drafts import replacing
 
 FIGURES: dict[str, Callable[[Effort], Figure]] = {
     "A1": partial(paper_a.double_descent, RandomFeatures),

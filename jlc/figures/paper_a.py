@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from jlc.figures.panels import Figure, Points, Section, Series
 from jlc.figures.study import Effort, Study
+from jlc.numerics.arrays import Floats
 from jlc.problem.models import Layer, LearnedFeatures, Model, RandomFeatures
 from jlc.problem.tasks import Task
 from jlc.search.optimization import optimize
@@ -31,7 +31,7 @@ _DENSITIES = (0.3, 0.5, 0.7)
 
 
 def _problem(
-    kind: type[Model], alpha: Any, eta: Any, prior: Any, depth: Any, **gammas: Any
+    kind: type[Model], alpha: np.ndarray, eta: np.ndarray, prior: np.ndarray, depth: np.ndarray, **gammas: np.ndarray
 ) -> tuple[Task, Model, np.ndarray]:
     layers = [Layer(_DIM * gamma, depth=depth) for gamma in gammas.values()]
     return Task(_DIM, teacher=1, noise_variance=eta**2), kind(layers, prior_variance=prior), _DIM * alpha
@@ -77,7 +77,7 @@ def architecture(kind: type[Model], effort: Effort) -> Figure:
     widths = study.sections(priors, densities, ("gamma", _LINE), _SIMULATED)
     depths = study.sections(priors, densities, ("depth", np.linspace(1, 10, 91)), _DEPTHS)
     if fixed:
-        task, model, n_samples = _problem(kind, **study.given(alpha=np.array(_DENSITIES), prior=4).parameters)
+        task, model, n_samples = study.given(alpha=np.array(_DENSITIES), prior=4).built()
         best = partial(optimize, task, model, n_samples, metric=study.metric)
         # The paper's optima are those of layers wider than the sample count.
         widths[1] = _marked(widths[1], best(over={"width": (n_samples, 2 * _DIM)}).model.layers[0].width / _DIM)
@@ -86,7 +86,7 @@ def architecture(kind: type[Model], effort: Effort) -> Figure:
     return Figure(f"Width, depth and the prior with {_KINDS[kind]}", [*surfaces, *widths, *depths])
 
 
-def _marked(section: Section, optima: Any) -> Section:
+def _marked(section: Section, optima: Floats) -> Section:
     series = [curve._replace(optimum=float(x)) for curve, x in zip(section.series, optima, strict=True)]
     return section._replace(series=series)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -26,15 +25,17 @@ _LINE = np.union1d(np.geomspace(0.02, 2, 300), np.outer([*_WIDTHS[:2], 1], [0.99
 _SIMULATED = np.array([0.02, 0.04, 0.07, 0.1, 0.15, 0.25, 0.35, 0.45, 0.6, 0.75, 0.9, 1.2, 1.5, 2])
 
 
-def _isotropic(density: Any, width: Any, eta: Any) -> tuple[Task, Model, Any]:
+def _isotropic(density: np.ndarray, width: np.ndarray, eta: np.ndarray) -> tuple[Task, Model, np.ndarray]:
     return Task(1, noise_variance=eta**2), RandomFeatures([width]), density
 
 
-def _per_sample(alpha_0: Any, alpha_1: Any) -> tuple[Task, Model, Any]:
-    return Task(alpha_0), RandomFeatures([alpha_1]), 1
+def _per_sample(alpha_0: np.ndarray, alpha_1: np.ndarray) -> tuple[Task, Model, np.ndarray]:
+    return Task(alpha_0), RandomFeatures([alpha_1]), np.ones(())
 
 
-def _power_laws(dim: int, density: Any, width: Any, eta: Any, omega_1: Any) -> tuple[Task, Model, Any]:
+def _power_laws(
+    dim: int, density: np.ndarray, width: np.ndarray, eta: np.ndarray, omega_1: np.ndarray
+) -> tuple[Task, Model, np.ndarray]:
     model = RandomFeatures([Layer(dim * width, PowerLaw(1 + omega_1))])
     return Task(dim, PowerLaw(2), noise_variance=eta**2), model, dim * density
 

@@ -1,22 +1,24 @@
 """Fill panels from `predict` and `simulate`, in a paper's own parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jlc.figures.panels import Points, Section, Series, Surface
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.simulation.trials import simulate
+from jlc.theory.metrics import MetricName
 from jlc.theory.prediction import predict
 
 _BLOCK = 4096
 """Theory is computed in blocks of one shape, so that all panels of a model share compiled code."""
 
-Values = tuple[str, Any]
+Values = tuple[str, Sequence[float] | np.ndarray]
 """A parameter's name, and the values that it takes."""
 
 
@@ -36,18 +38,22 @@ FULL, QUICK = Effort(100, 160, 1000, 20), Effort(10, 48, 200, 10)
 class Study:
     """A family of problems, with a default for each parameter."""
 
-    problem: Callable[..., tuple[Task, Model, Any]]
-    parameters: dict[str, Any]
+    problem: Callable[..., tuple[Task, Model, np.ndarray]]
+    parameters: Mapping[str, ArrayLike]
     names: dict[str, tuple[str, str]]
     """Each parameter's meaning and symbol."""
-    metric: str
+    metric: MetricName
     label: str
     effort: Effort
     seed: int = 0
 
-    def given(self, **parameters: Any) -> "Study":
+    def given(self, **parameters: ArrayLike) -> "Study":
         """The study with other defaults."""
-        return replace(self, parameters=self.parameters | parameters)
+        return replace(self, parameters={**self.parameters, **parameters})
+
+    def built(self) -> tuple[Task, Model, np.ndarray]:
+        """The task, the model and the sample count."""
+        return self.problem(**{name: np.asarray(value) for name, value in self.parameters.items()})
 
     def theory(self, field: str) -> np.ndarray:
         """A field of the prediction, over the broadcast parameters."""
@@ -68,10 +74,11 @@ class Study:
 
     def sections(self, panels: Values, series: Values, line: Values, simulated: np.ndarray) -> list[Section]:
         """A section for each value of `panels`, from one simulation at the `simulated` positions on `line`."""
-        name, x = line
+        name = line[0]
+        x = np.asarray(line[1])
         grid = self.given(**{panels[0]: np.reshape(panels[1], (-1, 1, 1)), series[0]: np.reshape(series[1], (-1, 1))})
         lines, sparse = grid.given(**{name: x}).theory(self.metric), grid.given(**{name: simulated})
-        result = simulate(jax.random.key(self.seed), *self.problem(**sparse.parameters), trials=self.effort.trials)
+        result = simulate(jax.random.key(self.seed), *sparse.built(), trials=self.effort.trials)
         measured = (np.asarray(getattr(result, field)) for field in (self.metric, f"{self.metric}_se", "failed"))
         columns = [sparse.theory(self.metric), *measured]
 

@@ -1,10 +1,10 @@
 """A figure's numbers as tables, and how far its simulations lie from theory."""
 
 import string
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from jlc.figures.panels import Figure, Section, Surface
 
@@ -51,6 +51,6 @@ def agreement(table: pd.DataFrame) -> str:
     )
 
 
-def _frame(panel: str, series: str, **columns: Any) -> pd.DataFrame:
+def _frame(panel: str, series: str, **columns: ArrayLike | None) -> pd.DataFrame:
     present = {name: np.ravel(v) if np.ndim(v) else v for name, v in columns.items() if v is not None}
     return pd.DataFrame({"panel": panel, "series": series, **present})

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -13,6 +13,10 @@ from jlc.estimation.dependence import Fold, Structure
 from jlc.estimation.fits import held_out_losses, predictions
 from jlc.estimation.kernels import PRECOMPUTED, Kernel
 from jlc.estimation.rows import Rows
+
+if TYPE_CHECKING:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.linear_model import LogisticRegression
 
 RBF = "an RBF kernel"
 _FOLDS = 4
@@ -192,7 +196,11 @@ def _boosting(rows: Rows, labels: np.ndarray | None, is_weighted: bool) -> Predi
 
 
 def _class_probabilities(
-    model: Any, X: np.ndarray, labels: np.ndarray, train: np.ndarray, test: np.ndarray
+    model: "LogisticRegression | HistGradientBoostingClassifier",
+    X: np.ndarray,
+    labels: np.ndarray,
+    train: np.ndarray,
+    test: np.ndarray,
 ) -> np.ndarray:
     """A class that the training rows lack gets 0."""
     seen = np.unique(labels[train])

@@ -1,10 +1,10 @@
 """Small helpers for code that serves both concrete and traced numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 import jax
 import jax.core
@@ -18,6 +18,19 @@ Floats: TypeAlias = jax.Array | np.ndarray
 """A NumPy array while its value is known, a JAX array or tracer otherwise."""
 
 Tree = TypeVar("Tree")
+
+
+class Treedef(Protocol):
+    """JAX's `PyTreeDef`, which is compiled, and so has no types of its own."""
+
+    @property
+    def num_leaves(self) -> int: ...
+
+    def unflatten(self, leaves: Iterable[object], /) -> Any: ...  # noqa: ANN401 (only the caller knows the tree)
+
+    def flatten_up_to(self, tree: object, /) -> list[object]: ...
+
+    def children(self) -> list["Treedef"]: ...
 
 
 def is_concrete(*trees: object) -> bool:
@@ -35,7 +48,7 @@ def namespace(*trees: object) -> ModuleType:
     return np if is_concrete(*trees) else jnp
 
 
-def on_host(tree: Any) -> Any:
+def on_host(tree: Tree) -> Tree:
     """The tree with a new NumPy view in place of each concrete leaf.
 
     Arithmetic on a concrete JAX array would be traced inside a caller's `jit`. And JAX remembers

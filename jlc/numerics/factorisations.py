@@ -5,25 +5,24 @@ So there a batch is factorised one matrix at a time.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import sequential_vmap
 
-from jlc.numerics.arrays import matmul
+from jlc.numerics.arrays import Tree, matmul
 
 
-def unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+def unbatched_on_cpu(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """`function` of matrices, which on a CPU takes a batch one matrix at a time."""
 
     @jax.custom_jvp
-    def wrapped(*matrices: Array) -> Any:
+    def wrapped(*matrices: Array) -> Tree:
         return jax.lax.platform_dependent(*matrices, cpu=sequential_vmap(function), default=function)
 
     @wrapped.defjvp
-    def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Any, Any]:
+    def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Tree, Tree]:
         # JAX's rule for QR leaves its products at the default precision, which on a GPU has ten bits.
         with jax.default_matmul_precision("highest"):
             return jax.jvp(function, primals, tangents)

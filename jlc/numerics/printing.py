@@ -2,17 +2,20 @@
 
 import dataclasses
 import enum
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 from jax.core import Tracer
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
 _LINE = 100
 _MOST_ENTRIES = 6
 
 
-def describe(record: Any) -> str:
+def describe(record: "DataclassInstance") -> str:
     """On one line if that fits, and otherwise with a line for each field. Fields that are `None` are left out."""
     name = type(record).__name__
     parts = _fields(record)
@@ -20,13 +23,13 @@ def describe(record: Any) -> str:
     return line if len(line) <= _LINE else "\n    ".join([f"{name}(", *(part + "," for part in parts)]) + "\n)"
 
 
-def _fields(record: Any) -> list[str]:
+def _fields(record: "DataclassInstance") -> list[str]:
     values = ((field, vars(record).get(field.name)) for field in dataclasses.fields(record) if field.name[0] != "_")
     return [f"{field.name}={_text(value, field.metadata.get('names'))}" for field, value in values if value is not None]
 
 
 def _text(value: object, names: type[enum.IntEnum] | None = None) -> str:
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return f"{type(value).__name__}({', '.join(_fields(value))})"
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(_text, value))}]"

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, NamedTuple, Self, TypeVar, cast, dataclass_transform
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast, dataclass_transform
 
 import equinox as eqx
 import jax
@@ -39,7 +39,8 @@ class Rule(NamedTuple):
     holds: Callable[[Floats], Floats]
 
 
-def broadcast(core_ndim: int = 0, *, rule: Rule | None = None, **options: Any) -> Any:
+# A field stands where its value will, so these three have the type `Any`, as `dataclasses.field` has.
+def broadcast(core_ndim: int = 0, *, rule: Rule | None = None, **options: Any) -> Any:  # noqa: ANN401
     """A field that can differ from point to point, along all but its last `core_ndim` axes.
 
     Concrete numbers that break its `rule` are refused, and traced ones mark their point as `INVALID_INPUT`.
@@ -63,12 +64,12 @@ def apply_rules(cls: type, values: Mapping[str, T | None], check: Callable[[str,
     return checked
 
 
-def stacked() -> Any:
+def stacked() -> Any:  # noqa: ANN401
     """A field whose `broadcast` leaves each have one more last axis, over the things that are stacked."""
     return dataclasses.field(metadata={"stacked": True})
 
 
-def static(**options: Any) -> Any:
+def static(**options: Any) -> Any:  # noqa: ANN401
     """A field that is part of the structure."""
     return dataclasses.field(metadata={"static": True}, **options)
 
@@ -83,29 +84,33 @@ class Record(eqx.Module):
         return describe(self)
 
     @classmethod
-    def _unchecked(cls, **fields: Any) -> Self:
+    def _unchecked(cls, **fields: object) -> Self:
         """From fields that are known to be good, in a hundredth of the time that Equinox takes."""
         record = object.__new__(cls)
         vars(record).update(fields)
         return record
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         """A pickle from an earlier release lacks the fields that were added since."""
         fields = dataclasses.fields(self)
         vars(self).update({f.name: f.default for f in fields if f.default is not dataclasses.MISSING} | state)
 
-    # Equinox would make a pytree of each method that is looked up, which doubles the time of a short call.
-    __getattribute__ = object.__getattribute__  # pyright: ignore[reportAssignmentType]
+    # A type checker that saw these look-ups would accept any misspelt field.
+    if not TYPE_CHECKING:
+        # Equinox would make a pytree of each method that is looked up, which doubles the time of a short call.
+        __getattribute__ = object.__getattribute__
 
 
 class Outcome(Record):
     """What a public function returns. An `Unplaced` field becomes a JAX array when it is first read."""
 
-    def __getattribute__(self, name: str) -> Any:
-        value = eqx.Module.__getattribute__(self, name)
-        if type(value) is Unplaced:
-            value = vars(self)[name] = placed(value)
-        return value
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> object:
+            value = eqx.Module.__getattribute__(self, name)
+            if type(value) is Unplaced:
+                value = vars(self)[name] = placed(value)
+            return value
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(broadcast, stacked, static))
@@ -114,7 +119,7 @@ def pytree(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
 
 
-def broadcasting(record: Any, suffix: str = "") -> dict[str, Any]:
+def broadcasting(record: object, suffix: str = "") -> dict[str, Floats]:
     """A dataclass's own fields that `broadcast`, by name."""
     fields = vars(record)
     return {name + suffix: fields[name] for name in _broadcast_names(type(record))}
@@ -125,7 +130,7 @@ def _broadcast_names(cls: type) -> list[str]:
     return [field.name for field in dataclasses.fields(cls) if "core_ndim" in field.metadata]
 
 
-def core_ndims(tree: Any, declared: int | None = None, extra: int = 0) -> list[int | None]:
+def core_ndims(tree: object, declared: int | None = None, extra: int = 0) -> list[int | None]:
     """For each leaf, how many last axes belong to one point. `None` is a leaf that all points share."""
     if dataclasses.is_dataclass(tree):
         return [

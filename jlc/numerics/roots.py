@@ -48,7 +48,7 @@ class _Search(NamedTuple):
 
 
 def find_root(
-    probe: Callable[[Array, Any], Probe], start: Array, low: Array | float, high: Array | float, memory: Any = None
+    probe: Callable[[Array, Any], Probe], start: Array, low: Array | float, high: Array | float, memory: object = None
 ) -> Root:
     """Find the zero of an increasing function of a logarithm, by Newton steps or bisection.
 
@@ -103,7 +103,7 @@ def _step(search: _Search, converged: Array) -> _Search:
     return _Search(jnp.where(moves, x + move, x), low, high, last_move, search.steps + 1, search.probe)
 
 
-Residual = Callable[[Array, Any], Array]
+Residual = Callable[[Array, Tree], Array]
 LinearSolve = Callable[[Callable[[Array], Array], Array], Array]
 """Given a linear map and a vector, the vector that the map sends to it."""
 
@@ -119,7 +119,7 @@ def solve_coupled(jacobian: Callable[[Array], Array], vector: Array) -> Array:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 3))
-def implicit(residual: Residual, root: Array, parameters: Any, linear_solve: LinearSolve = elementwise) -> Array:
+def implicit(residual: Residual[Tree], root: Array, parameters: Tree, linear_solve: LinearSolve = elementwise) -> Array:
     """Give a known root of `residual(root, parameters)` its derivatives.
 
     `residual` must not close over traced values. The rule calls itself, so it is right
@@ -130,7 +130,7 @@ def implicit(residual: Residual, root: Array, parameters: Any, linear_solve: Lin
 
 @implicit.defjvp
 def _implicit_jvp(
-    residual: Residual, linear_solve: LinearSolve, primals: tuple[Array, Any], tangents: tuple[Array, Any]
+    residual: Residual[Tree], linear_solve: LinearSolve, primals: tuple[Array, Tree], tangents: tuple[Array, Tree]
 ) -> tuple[Array, Array]:
     parameters = primals[1]
     root = implicit(residual, *primals, linear_solve)

@@ -1,9 +1,8 @@
 """What both kinds of plot need: axes, their labels, and checked numbers."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 
 def given_or_new(ax: Axes | None) -> Axes:
@@ -26,13 +25,13 @@ def label_axes(ax: Axes, xlabel: str | None, ylabel: str | None, default_x: str,
     ax.set_ylabel((ax.get_ylabel() or default_y) if ylabel is None else literal(ylabel))
 
 
-def name_of(values: Any, default: str) -> str:
+def name_of(values: object, default: str) -> str:
     """The name that xarray or pandas gives to some values, in words."""
     name = getattr(values, "name", None)
     return literal(name.replace("n_samples", "samples").replace("_", " ")) if isinstance(name, str) else default
 
 
-def floats(name: str, values: Any) -> np.ndarray:
+def floats(name: str, values: ArrayLike) -> np.ndarray:
     try:
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError):
@@ -41,7 +40,7 @@ def floats(name: str, values: Any) -> np.ndarray:
         ) from None
 
 
-def flat(name: str, values: Any, length: int | None = None) -> np.ndarray:
+def flat(name: str, values: ArrayLike, length: int | None = None) -> np.ndarray:
     array = np.atleast_1d(floats(name, values))
     if array.ndim != 1 or array.size == 0 or length not in (None, array.size):
         wanted = "a flat list of numbers" if length is None else f"a flat list of {length} numbers, one for each x"

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from jlc.plot.axes import flat, given_or_new, label_axes, literal, name_of
 
@@ -15,13 +16,13 @@ _CURVE = "jlc-curve"
 
 
 def curve(
-    x: Any,
-    theory: Any = None,
+    x: ArrayLike,
+    theory: ArrayLike | None = None,
     *,
-    points: Any = None,
-    errors: Any = None,
-    points_x: Any = None,
-    band: tuple[Any, Any] | None = None,
+    points: ArrayLike | None = None,
+    errors: ArrayLike | None = None,
+    points_x: ArrayLike | None = None,
+    band: tuple[ArrayLike, ArrayLike] | None = None,
     label: str | None = None,
     xlabel: str | None = None,
     ylabel: str | None = None,

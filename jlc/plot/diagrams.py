@@ -7,17 +7,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
 from matplotlib.patheffects import AbstractPathEffect, withStroke
+from numpy.typing import ArrayLike
 
 from jlc.plot.axes import flat, floats, given_or_new, label_axes, literal, name_of
 from jlc.theory.status import Phase
 
 
 def phase_diagram(
-    x: Any,
-    y: Any = None,
-    values: Any = None,
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    values: ArrayLike | None = None,
     *,
-    phase: Any = None,
+    phase: ArrayLike | None = None,
     label: str | None = None,
     xlabel: str | None = None,
     ylabel: str | None = None,
@@ -49,7 +50,8 @@ def phase_diagram(
     flags = getattr(values, "attrs", {})
     names = name_of(x, "samples"), name_of(y, "width")
     label = name_of(values, "error") if label is None else literal(label)
-    values, phase = _oriented(values, x, y), _oriented(phase, x, y)
+    values = _oriented(values, x, y)
+    phase = None if phase is None else _oriented(phase, x, y)
     x, y = _ordered("x", x), _ordered("y", y)
     values = _grid("values", values, x, y)
     phase = None if phase is None else _grid("phase", phase, x, y)
@@ -78,9 +80,13 @@ def phase_diagram(
     return ax
 
 
-def _from_sweep(variable: Any, phase: Any) -> tuple[Any, Any, Any, Any]:
+def _from_sweep(
+    variable: ArrayLike, phase: ArrayLike | None
+) -> tuple[ArrayLike, ArrayLike, ArrayLike, ArrayLike | None]:
     """x, y, values and phase. An axis of one value is dropped, and the others may have come in any order."""
-    if not hasattr(variable, "variable"):
+    from xarray import DataArray
+
+    if not isinstance(variable, DataArray):
         raise TypeError(
             "phase_diagram takes x, y and values, or else one variable of a sweep, such as "
             f"result.excess_error, got {type(variable).__name__} alone"
@@ -90,20 +96,20 @@ def _from_sweep(variable: Any, phase: Any) -> tuple[Any, Any, Any, Any]:
         raise ValueError(f"a diagram needs two axes, got {dict(variable.sizes)}: choose among more with .sel or .isel")
     if phase is not None:
         # A plain array is laid out as the variable was given.
-        phase = phase.squeeze() if hasattr(phase, "variable") else variable.copy(data=np.squeeze(phase))
+        phase = phase.squeeze() if isinstance(phase, DataArray) else variable.copy(data=np.squeeze(phase))
         phase = phase.sortby(list(variable.dims))
     variable = variable.sortby(list(variable.dims))
     up, across = variable.dims
     return variable[across], variable[up], variable, phase
 
 
-def _oriented(values: Any, x: Any, y: Any) -> Any:
+def _oriented(values: ArrayLike, x: ArrayLike, y: ArrayLike) -> ArrayLike:
     """Labelled values with y first. On a square grid, their shape would not show a mix-up."""
     order = (*getattr(y, "dims", ()), *getattr(x, "dims", ()))
-    return values.transpose(*order) if len(order) == 2 and getattr(values, "dims", None) == order[::-1] else values
+    return np.asarray(values).T if len(order) == 2 and getattr(values, "dims", None) == order[::-1] else values
 
 
-def _ordered(name: str, values: Any) -> np.ndarray:
+def _ordered(name: str, values: ArrayLike) -> np.ndarray:
     array = flat(name, values)
     steps = np.diff(array)
     if array.size < 2 or not np.isfinite(array).all() or not ((steps > 0).all() or (steps < 0).all()):
@@ -111,7 +117,7 @@ def _ordered(name: str, values: Any) -> np.ndarray:
     return array
 
 
-def _grid(name: str, values: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _grid(name: str, values: ArrayLike, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     array = floats(name, values)
     if array.shape != (y.size, x.size):
         raise ValueError(f"{name} must have shape (len(y), len(x)) = {y.size, x.size}, got {array.shape}")

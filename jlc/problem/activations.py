@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Floats, is_concrete, precision
-from jlc.runtime.programs import Program, trace
+from jlc.numerics.arrays import Floats, is_concrete
+from jlc.problem.functions import checked_function, traced_function
+from jlc.runtime.programs import Program
 
 Activation = Callable[[Array], Array]
 
@@ -31,27 +31,18 @@ class Named(str):
         return NAMED[self](x)
 
 
-ScalarFunction = Named | Program
+ScalarFunction = Named | Program[Array]
 """An activation as compiled code takes it. Only a program that holds no caller's function can be stored."""
 
 
 def checked_activation(activation: object, name: str = "activation") -> Activation:
-    """The activation as a pytree. A callable that is one already, such as an Equinox module, keeps its leaves."""
+    """The activation as a pytree."""
     allowed = f"{name} must be None, {', '.join(map(repr, NAMED))} or an elementwise JAX function"
     if isinstance(activation, str):
         if activation not in NAMED:
             raise ValueError(f"{allowed}, got {activation!r:.80}")
         return Named(activation)
-    if not callable(activation):
-        raise TypeError(f"{allowed}, got {activation!r:.80}")
-    try:
-        result = jax.eval_shape(lambda x: activation(x), jax.ShapeDtypeStruct((), precision().dtype))
-    except (TypeError, ValueError, IndexError) as error:
-        raise TypeError(f"{allowed}, but {activation!r:.80} fails on one traced number") from error
-    if getattr(result, "shape", None) != () or result.dtype.kind == "c":
-        raise TypeError(f"{allowed}, but {activation!r:.80} turns one number into {result}")
-    is_leaf = jax.tree_util.all_leaves([activation])
-    return cast(Activation, jax.tree_util.Partial(activation) if is_leaf else activation)
+    return checked_function(activation, allowed)
 
 
 def greatest_depth(depth: Floats) -> int:
@@ -69,10 +60,7 @@ def greatest_depth(depth: Floats) -> int:
 
 def as_program(activation: Activation) -> ScalarFunction:
     """The activation of one number as a pytree, with whatever it closes over as leaves."""
-    if isinstance(activation, Named):
-        return activation
-    dtype = precision().dtype
-    return trace(lambda x: jnp.asarray(activation(x)).astype(dtype), jax.ShapeDtypeStruct((), dtype))
+    return activation if isinstance(activation, Named) else traced_function(activation)
 
 
 def elementwise(function: ScalarFunction, x: Array) -> Array:

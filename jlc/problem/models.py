@@ -1,7 +1,7 @@
 """The three models, and their hidden layers."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import equinox as eqx
 import numpy as np
@@ -84,6 +84,17 @@ class Model(Record):
         vars(self).update(layers=layers, training=training, loss=checked_loss(loss), intercept=bool(intercept))
         set_numbers(self, ridge=ridge, prior_variance=prior_variance)
         self._check_training()
+
+    if not TYPE_CHECKING:
+
+        def __new__(cls, *_: object, **keywords: object) -> Self:
+            """Python's own error for a layer's argument would not say where it belongs."""
+            for name in keywords.keys() & {"width", "spectrum", "depth", "activation"}:
+                example = "Layer(200)" if name == "width" else f"Layer(200, {name}={keywords[name]!r:.40})"
+                raise TypeError(
+                    f"{name} is an argument of Layer, and not of {cls.__name__}: write RandomFeatures([{example}])"
+                )
+            return super().__new__(cls)
 
     def _trained(self, training: Training | None) -> Self:
         """The same model with another training."""

@@ -141,7 +141,8 @@ class PowerLawModes(Parametric):
         if self.count is not None and self.count <= 4 * _FIRST_TERMS:
             return _Terms(np.log(np.arange(1.0, self.count + 1)), np.ones(int(self.count)))
 
-        dim = on_host(self.dim if self.count is None else self.count)
+        dim = on_host(self.dim) if self.count is None else np.asarray(self.count)
+        assert dim is not None
         xp = namespace(dim)
         is_short = dim < _FIRST_TERMS + _LAST_TERMS
         end = xp.where(is_short, _FIRST_TERMS + _LAST_TERMS, dim)

@@ -1,15 +1,15 @@
 """A factor on the learning rate, as a function of the progress t from 0 to 1."""
 
 from collections.abc import Callable
-from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import is_concrete, precision
-from jlc.runtime.programs import Program, trace
+from jlc.numerics.arrays import is_concrete
+from jlc.problem.functions import checked_function, traced_function
+from jlc.runtime.programs import Program
 
 Schedule = Callable[[Array], Array]
 
@@ -31,7 +31,7 @@ class NamedSchedule(str):
 
 
 def checked_schedule(schedule: object) -> Schedule:
-    """The schedule as a pytree. A callable that is one already, such as an Equinox module, keeps its leaves."""
+    """The schedule as a pytree."""
     allowed = f"schedule must be None, {', '.join(map(repr, NAMED))} or a JAX function of the progress from 0 to 1"
     if isinstance(schedule, str):
         if schedule not in NAMED:
@@ -39,28 +39,20 @@ def checked_schedule(schedule: object) -> Schedule:
         return NamedSchedule(schedule)
     if not callable(schedule):
         raise TypeError(f"{allowed}, got {schedule!r:.80}. For a table of factors, call jnp.interp in a function")
-    try:
-        with jax.ensure_compile_time_eval():
-            values = sampled(cast(Schedule, schedule))
-    except (TypeError, ValueError, IndexError) as error:
-        raise TypeError(f"{allowed}, but {schedule!r:.80} fails on a traced number") from error
-    if np.shape(values) != (_SAMPLES,):
-        raise TypeError(f"{allowed}, but {schedule!r:.80} does not give one number for each")
+    function = checked_function(schedule, allowed)
+    with jax.ensure_compile_time_eval():
+        values = sampled(function)
     if is_concrete(values) and not is_valid(np.asarray(values)):
         raise ValueError(
             "schedule must be finite and not negative, and somewhere positive, "
             f"but from 0 to 1 it ranges from {np.min(values):g} to {np.max(values):g}"
         )
-    is_leaf = jax.tree_util.all_leaves([schedule])
-    return cast(Schedule, jax.tree_util.Partial(schedule) if is_leaf else schedule)
+    return function
 
 
 def as_program(schedule: Schedule) -> Schedule:
     """The schedule with whatever it closes over as leaves."""
-    if isinstance(schedule, NamedSchedule | Program):
-        return schedule
-    dtype = precision().dtype
-    return trace(lambda t: jnp.asarray(schedule(t)).astype(dtype), jax.ShapeDtypeStruct((), dtype))
+    return schedule if isinstance(schedule, NamedSchedule | Program) else traced_function(schedule)
 
 
 def sampled(schedule: Schedule) -> Array:

@@ -245,7 +245,7 @@ class Compressed(Spectrum):
             power = weights * nodes
             teacher_origin = plain_origin
         origin = None if plain_origin is None else namespace(self, teacher).stack([plain_origin, teacher_origin])
-        return Nodes(nodes, weights, power, origin), self.rank
+        return Nodes(for_kernel(nodes), for_kernel(weights), for_kernel(power), origin), self.rank
 
 
 def compressed(spectrum: Spectrum, teacher: ListedTeacher | None) -> tuple[Spectrum, ListedTeacher | None]:

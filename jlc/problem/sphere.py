@@ -12,7 +12,7 @@ has to stop. The trace that is left acts as a ridge, and is kept as one last mod
 import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from jax.typing import ArrayLike
 from jlc.numerics.arrays import Floats, in_float64, is_concrete, matmul, namespace, precision
 from jlc.numerics.marks import mark
 from jlc.numerics.records import Record, static
+from jlc.problem.functions import checked_function
 from jlc.problem.spectra import Empirical
 
 Kernel = Callable[[Array], Array]
@@ -83,17 +84,8 @@ class Harmonics(NamedTuple):
 
 
 def checked_kernel(kernel: object) -> Kernel:
-    """The kernel as a pytree. A callable that is one already keeps its leaves."""
-    allowed = "kernel must be a JAX function of one cosine, such as jlc.kernels.relu_ntk(2)"
-    if not callable(kernel):
-        raise TypeError(f"{allowed}, got {kernel!r:.80}")
-    try:
-        result = jax.eval_shape(lambda t: kernel(t), jax.ShapeDtypeStruct((), precision().dtype))
-    except (TypeError, ValueError, IndexError) as error:
-        raise TypeError(f"{allowed}, but {kernel!r:.80} fails on one traced number") from error
-    if getattr(result, "shape", None) != ():
-        raise TypeError(f"{allowed}, but {kernel!r:.80} turns one number into {result}")
-    return cast(Kernel, jax.tree_util.Partial(kernel) if jax.tree_util.all_leaves([kernel]) else kernel)
+    """The kernel as a pytree."""
+    return checked_function(kernel, "kernel must be a JAX function of one cosine, such as jlc.kernels.relu_ntk(2)")
 
 
 def orthonormal_polynomials(cosines: Floats, dim: int) -> Iterator[Floats]:

@@ -138,8 +138,9 @@ class Task(Record):
 
     def _teacher_scale(self) -> Floats | float:
         """The teacher, if it is one number for all directions, and otherwise 1."""
-        is_one_number = self.teacher is not None and self._listed_teacher() is None
-        return on_host(self.teacher) if is_one_number else 1.0
+        if self.teacher is None or isinstance(self.teacher, Target) or self.teacher.ndim > 0:
+            return 1.0
+        return on_host(self.teacher)
 
     def _signal_variance(self) -> Floats:
         """E[w²s], the variance of w·x/√dim."""

@@ -4,8 +4,9 @@ It starts at 0, and descends ½·mean(φ·v − y)² + ½·δ·‖v‖², with t
 """
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
@@ -133,10 +134,10 @@ class SGD(Training):
         momentum = None if self.momentum is None else for_kernel(self.momentum)
         return optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(rate, momentum))
 
-    def _rate_at(self, step: Any) -> Array:
+    def _rate_at(self, step: ArrayLike) -> Array:
         assert self.schedule is not None
         total = for_kernel(self.steps if self.total_steps is None else self.total_steps)
-        return for_kernel(self.learning_rate) * self.schedule(divide(step.astype(float), total, total > 0))
+        return for_kernel(self.learning_rate) * self.schedule(divide(jnp.asarray(step, float), total, total > 0))
 
     def _is_plain(self) -> bool:
         return self.momentum is None and self.schedule is None

@@ -9,14 +9,14 @@ import math
 import os
 from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlc.numerics.arrays import Floats, Tree, is_concrete, on_host, precision
+from jlc.numerics.arrays import Floats, Tree, Treedef, is_concrete, on_host, precision
 from jlc.numerics.records import Unplaced, core_ndims, pytree, static
 from jlc.runtime.calls import run
 from jlc.runtime.chunks import Runner
@@ -27,6 +27,8 @@ _MOST_PACKED = 4096
 _LONGEST_RUN = 8
 _KINDS = {float: "f", np.float64: "f", np.dtype(float): "f", np.int32: "i", np.dtype(np.int32): "i"}
 Shape = tuple[int, ...]
+Result = TypeVar("Result")
+Values = TypeVar("Values", Array, np.ndarray)
 
 
 class Batching(NamedTuple):
@@ -51,7 +53,9 @@ class Batching(NamedTuple):
         return size
 
 
-def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Batching(), **options: Hashable) -> Any:
+def over_points(
+    function: Callable[..., Result], tree: object, batching: Batching = Batching(), **options: Hashable
+) -> Result:
     """`function(point, **options)` at each point of the fields of `tree` that are declared to `broadcast`.
 
     `function` must be the same object in every call. An eager call returns `Unplaced` arrays.
@@ -59,7 +63,7 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
     leaves, structure = jax.tree.flatten(tree)
     mapped = _Mapped(function, tuple(options.items()), structure, batching.cpu_batch)
     if not (is_eager() and is_concrete(leaves)):
-        return run(_traced, on_host(leaves), mapped=mapped)
+        return cast(Result, run(_traced, on_host(leaves), mapped=mapped))
 
     layout, shape, loose = _plan(structure, tuple(map(_signature, leaves)))
     count = math.prod(shape)
@@ -82,7 +86,8 @@ def over_points(function: Callable[..., Any], tree: Any, batching: Batching = Ba
         results = _on_all_cores(lambda start: code(vector(start), others), starts)
     else:
         results = [program(vector(start), others) for start in starts]
-    return results[0].layout.unpack(np.concatenate([np.asarray(part.rows) for part in results], 1)[:, :count], shape)
+    solved = np.concatenate([np.asarray(part.rows) for part in results], 1)[:, :count]
+    return cast(Result, results[0].layout.unpack(solved, shape))
 
 
 def _on_all_cores(call: Callable[[int], "_Packed"], starts: range) -> list["_Packed"]:
@@ -118,15 +123,15 @@ def take_points(tree: Tree, shape: Shape, indices: np.ndarray) -> Tree:
 class _Mapped(NamedTuple):
     """A function of one point, for a batch of them."""
 
-    function: Callable[..., Any]
+    function: Callable[..., object]
     options: tuple[tuple[str, Hashable], ...]
-    structure: Any
+    structure: Treedef
     cpu_batch: int
 
-    def __call__(self, leaves: list[Array], batched: list[int]) -> Any:
+    def __call__(self, leaves: list[Array], batched: list[int]) -> object:
         """The results along the first axis of the leaves at the indices `batched`."""
 
-        def at_point(row: dict[int, Array]) -> Any:
+        def at_point(row: dict[int, Array]) -> object:
             point = self.structure.unflatten([row.get(index, leaf) for index, leaf in enumerate(leaves)])
             return self.function(point, **dict(self.options))
 
@@ -138,9 +143,9 @@ class _Layout(NamedTuple):
     """The shape at one point, and the kind of dtype, of each leaf of a tree."""
 
     leaves: tuple[tuple[Shape, str], ...]
-    structure: Any
+    structure: Treedef
 
-    def unpack(self, rows: np.ndarray, shape: Shape) -> Any:
+    def unpack(self, rows: np.ndarray, shape: Shape) -> object:
         leaves, start = [], 0
         for core, kind in self.leaves:
             stop = start + math.prod(core)
@@ -155,28 +160,30 @@ class _Packed:
     layout: _Layout = static()
 
 
-def _as_kind(floats: Any, kind: str) -> Any:
+def _as_kind(floats: Values, kind: str) -> Values:
     return floats if kind == "f" else floats.astype(bool if kind == "b" else np.int32)
 
 
 @lru_cache(maxsize=256)
-def _core_ndims(structure: Any) -> list[int | None]:
+def _core_ndims(structure: Treedef) -> list[int | None]:
     return core_ndims(structure.unflatten(range(structure.num_leaves)))
 
 
-def _shapes(shapes: list[Shape], structure: Any) -> tuple[Shape, list[Shape]]:
+def _shapes(shapes: list[Shape], structure: Treedef) -> tuple[Shape, list[Shape]]:
     """The shape of the points, and each leaf's shape at one of them."""
     splits = [0 if ndim is None else len(own) - ndim for own, ndim in zip(shapes, _core_ndims(structure), strict=True)]
     cores = [own[split:] for own, split in zip(shapes, splits, strict=True)]
     return np.broadcast_shapes(*(own[:split] for own, split in zip(shapes, splits, strict=True))), cores
 
 
-def _signature(leaf: Any) -> tuple[Shape, Any]:
+def _signature(leaf: object) -> tuple[Shape, type | np.dtype]:
     return getattr(leaf, "shape", ()), leaf.dtype if type(leaf) is np.ndarray else type(leaf)
 
 
 @lru_cache(maxsize=256)
-def _plan(structure: Any, signatures: tuple[tuple[Shape, Any], ...]) -> tuple[_Layout, Shape, list[int]]:
+def _plan(
+    structure: Treedef, signatures: tuple[tuple[Shape, type | np.dtype], ...]
+) -> tuple[_Layout, Shape, list[int]]:
     """The vector's layout, the shape of the points, and the shared leaves that travel beside the vector.
 
     Those are the ones that a float cannot carry, and the tables, which would take longer to copy in and out.
@@ -226,7 +233,7 @@ def _packed(vector: Array, others: dict[int, Array], *, mapped: _Mapped, layout:
     return _Packed(rows, _Layout(tuple((result.shape[1:], result.dtype.kind) for result in results), structure))
 
 
-def _traced(leaves: list[Array], *, mapped: _Mapped) -> Any:
+def _traced(leaves: list[Array], *, mapped: _Mapped) -> object:
     shape, cores = _shapes([leaf.shape for leaf in leaves], mapped.structure)
     batched = [index for index, core in enumerate(cores) if leaves[index].ndim > len(core)]
     for index in batched:
@@ -235,7 +242,7 @@ def _traced(leaves: list[Array], *, mapped: _Mapped) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), results) if batched else results
 
 
-def _map(function: Callable[[Any], Any], rows: Any, cpu_batch: int) -> Any:
+def _map(function: Callable[[Tree], Result], rows: Tree, cpu_batch: int) -> Result:
     """`vmap`, in cache-sized batches on a CPU. The function is traced once."""
     count = len(jax.tree.leaves(rows)[0])
     if count == 1:

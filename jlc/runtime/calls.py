@@ -16,7 +16,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from jlc.numerics.arrays import is_concrete
+from jlc.numerics.arrays import Treedef, is_concrete
 from jlc.runtime.compiling import Static, compiled, settings
 from jlc.runtime.linear_maps import LinearMap
 
@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 _MOST_TRACES = 12
 
 
-def run(function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
+def run(function: Callable[..., Result], *arrays: object, **static: Any) -> Result:
     """`jax.jit(function)(*arrays, **static)`, through `compiled`."""
     traced = [leaf for leaf in jax.tree.leaves(arrays) if not is_concrete(leaf)]
     if traced and is_concrete(jax.lax.stop_gradient(traced)):
@@ -34,15 +34,15 @@ def run(function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _differentiated(function: Callable[..., Result], static: Static, arrays: tuple[Any, ...]) -> Result:
+def _differentiated(function: Callable[..., Result], static: Static, arrays: tuple[object, ...]) -> Result:
     options: dict[str, Any] = dict(static)
     return compiled(function, *arrays, **options)(*arrays)
 
 
 @partial(_differentiated.defjvp, symbolic_zeros=True)
 def _differentiated_jvp(
-    function: Callable[..., Result], static: Static, primals: tuple[object], tangents: tuple[object]
-) -> tuple[Result, Result]:
+    function: Callable[..., object], static: Static, primals: tuple[object], tangents: tuple[object]
+) -> tuple[object, object]:
     moving = {i: leaf for i, leaf in enumerate(jax.tree.leaves(tangents)) if not isinstance(leaf, SymbolicZero)}
     directions = list(moving.values())
     leaves, structure = jax.tree.flatten(primals[0])
@@ -67,9 +67,9 @@ def _differentiated_jvp(
 class _Call(NamedTuple):
     """All that decides a derivative's programs, so that they are found without tracing."""
 
-    function: Callable[..., Any]
+    function: Callable[..., object]
     static: Static
-    structure: Any
+    structure: Treedef
     types: tuple[tuple[tuple[int, ...], np.dtype, bool], ...]
     """The shape and dtype of each leaf of the arguments, and whether its type is weak."""
     moving: tuple[int, ...]
@@ -81,7 +81,7 @@ class _Call(NamedTuple):
 
 
 @lru_cache(maxsize=_MOST_TRACES)
-def _trace(call: _Call) -> tuple[ClosedJaxpr, Any]:
+def _trace(call: _Call) -> tuple[ClosedJaxpr, Treedef]:
     """From the leaves to the result and its derivative, which is a pytree of residuals. All three programs share it."""
 
     @jax.jit
@@ -96,7 +96,7 @@ def _trace(call: _Call) -> tuple[ClosedJaxpr, Any]:
     return jaxpr, jax.tree.structure(results)
 
 
-def _linearise(leaves: list[Array], call: _Call) -> tuple[Any, list[Array]]:
+def _linearise(leaves: list[Array], call: _Call) -> tuple[object, list[Array]]:
     jaxpr, structure = _trace(call)
     result, derivative = structure.unflatten(jaxpr_as_fun(jaxpr)(*leaves))
     return result, jax.tree.leaves(derivative)

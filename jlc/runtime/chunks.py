@@ -7,7 +7,6 @@ it while it compiles or runs one. So an interrupted caller leaves the threads be
 import contextlib
 import itertools
 import math
-import sys
 import threading
 import time
 from collections import deque
@@ -18,6 +17,7 @@ from typing import Self, TypeVar
 import jax
 
 from jlc.numerics.arrays import precision
+from jlc.runtime import progress
 from jlc.runtime.compiling import Compiled
 from jlc.runtime.hardware import serial_blas
 
@@ -126,8 +126,8 @@ class Runner:
     def _show(self) -> None:
         if self._update_bar:
             self._update_bar(self.done)
-        elif time.perf_counter() - self._began >= self._quiet_seconds:
-            bar = _bar(self._label, self._total, self.done, transient=self._quiet_seconds > 0)
+        elif time.perf_counter() - self._began >= self._quiet_seconds and jax.process_index() == 0:
+            bar = progress.bar(self._label, self._total, self.done, transient=self._quiet_seconds > 0)
             self._update_bar = self._display.enter_context(bar)
 
 
@@ -139,18 +139,3 @@ def _hold(array: jax.Array) -> None:
 
 def _is_ready(array: jax.Array) -> bool:
     return array.is_ready()  # pyright: ignore[reportAttributeAccessIssue] (JAX's stubs lack it)
-
-
-@contextlib.contextmanager
-def _bar(label: str, total: int, done: float, *, transient: bool) -> Iterator[Callable[[float], None]]:
-    """A function to call with the units that are done."""
-    if jax.process_index() or not (sys.stderr and sys.stderr.isatty()):
-        yield lambda done: None
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=transient) as bar:
-        line = bar.add_task(label, total=total, completed=int(done))
-        yield lambda done: bar.update(line, completed=done)

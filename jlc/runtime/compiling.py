@@ -132,7 +132,7 @@ def is_eager() -> bool:
 
 
 def compiled(
-    function: Callable[..., Result], *arrays: Any, optimization_level: int = 1, **static: Hashable
+    function: Callable[..., Result], *arrays: object, optimization_level: int = 1, **static: Hashable
 ) -> Compiled[Result]:
     """`jax.jit` of `function` for `arrays`, or any others of their shapes, from a cache of the programs used last.
 

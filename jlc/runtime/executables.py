@@ -42,7 +42,7 @@ copyreg.pickle(type(Layout.AUTO), lambda _: (getattr, (Layout, "AUTO")))
 
 
 class _Pickler(pickle.Pickler):
-    def reducer_override(self, obj: Any) -> Any:
+    def reducer_override(self, obj: Any) -> Any:  # noqa: ANN401 (as in the base class)
         if isinstance(obj, jax.tree_util.PyTreeDef):
             # Equinox's structures hold an object that is compared by identity, so they are rebuilt from an example.
             return jax.tree.structure, (obj.unflatten(range(obj.num_leaves)),)

@@ -8,7 +8,7 @@ functions inside are not traced again.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Generic, TypeVar
 
 import equinox as eqx
 import jax
@@ -16,9 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
+from jax.typing import ArrayLike
 
+from jlc.numerics.arrays import Treedef
 from jlc.runtime.equations import apply, read, type_of
 from jlc.runtime.keys import Key, key_of
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -26,37 +30,37 @@ class Computation:
     """Equal computations give the same results from the same constants and arguments."""
 
     key: Key = field(repr=False)
-    arguments: Any
-    results: Any
+    arguments: Treedef
+    results: Treedef
     """The structures of the two pytrees."""
     jaxpr: ClosedJaxpr = field(compare=False, repr=False)
     """Takes the constants, then the leaves of the arguments."""
 
-    def input_types(self) -> tuple[list[Any], tuple[Any, ...]]:
+    def input_types(self) -> tuple[list[jax.ShapeDtypeStruct], tuple[object, ...]]:
         """The constants and the arguments, with a `ShapeDtypeStruct` for each array."""
         types = [type_of(variable) for variable in self.jaxpr.jaxpr.invars]
         split = len(types) - self.arguments.num_leaves
         return types[:split], self.arguments.unflatten(types[split:])
 
 
-class Program(eqx.Module):
+class Program(eqx.Module, Generic[Result]):
     """A traced function. Its leaves are the arrays that it closes over; concrete scalars are part of its code."""
 
     constants: list[jax.Array | np.ndarray]
     computation: Computation = eqx.field(static=True)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Result:
         """The function's result, for arguments with the shapes and dtypes of the examples."""
         leaves = self.computation.arguments.flatten_up_to(arguments)
         results = jaxpr_as_fun(self.computation.jaxpr)(*self.constants, *leaves)
         return self.computation.results.unflatten(map(jnp.asarray, results))
 
-    def result_types(self) -> Any:
+    def result_types(self) -> Result:
         """The result, with a `ShapeDtypeStruct` for each array."""
         return self.computation.results.unflatten(map(type_of, self.computation.jaxpr.jaxpr.outvars))
 
 
-def trace(fn: Callable[..., Any], *examples: Any, orders: int = 4) -> Program:
+def trace(fn: Callable[..., Result], *examples: object, orders: int = 4) -> Program[Result]:
     """Run the Python of `fn` once, on pytrees of arrays or of `ShapeDtypeStruct`s.
 
     If `fn` has custom rules, the program can be differentiated `orders` times. Each order takes a trace of each rule.
@@ -69,7 +73,7 @@ def trace(fn: Callable[..., Any], *examples: Any, orders: int = 4) -> Program:
     closed, result = jax.make_jaxpr(lambda *arguments: fn(*arguments), return_shape=True)(*examples)
     key = key_of(closed.jaxpr, orders)
 
-    def detached(*inputs: Any) -> list[Any]:
+    def detached(*inputs: object) -> list[ArrayLike]:
         leaves = jax.tree.leaves(inputs)
         if key.orders is not None:
             leaves = [_up_to_order(key.orders, x) if jnp.issubdtype(x.dtype, np.inexact) else x for x in leaves]
@@ -80,7 +84,7 @@ def trace(fn: Callable[..., Any], *examples: Any, orders: int = 4) -> Program:
     return Program(list(closed.consts), computation)
 
 
-def _replay(jaxpr: Jaxpr, inputs: list[Array]) -> list[Any]:
+def _replay(jaxpr: Jaxpr, inputs: list[Array]) -> list[ArrayLike]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
     for equation in jaxpr.eqns:
         results = apply(equation, [read(atom, values) for atom in equation.invars])

@@ -8,10 +8,11 @@ import contextlib
 import hashlib
 import os
 import stat
-import tempfile
 from pathlib import Path
 
 import platformdirs
+
+from jlc.runtime.drafts import replacing
 
 MOST_BYTES = 500_000_000
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -54,13 +55,10 @@ def write(path: Path, content: bytes) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not _is_private(path.parent, path.parent.lstat()):
             return
-        descriptor, draft = tempfile.mkstemp(dir=path.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(_checksum(path, content) + content)
-            os.replace(draft, path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        # An entry that was refused must not pass its mode or its link on to the new one.
+        path.unlink(missing_ok=True)
+        with replacing(path, new_mode=0o600) as draft:
+            draft.write_bytes(_checksum(path, content) + content)
         _trim(path.parent)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +17,13 @@ from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.runtime.programs import Program, trace
 from jlc.search.variables import Variable
+from jlc.theory.metrics import MetricName
 from jlc.theory.prediction import metric_point
 from jlc.theory.status import Status
 from jlc.theory.system import System
 
-Metric = str | Callable[[Task, Model, Array], Array]
-Cost = str | Callable[[Model, Array], Array] | None
+Metric = MetricName | Callable[[Task, Model, Array], Array]
+Cost = Literal["parameters", "compute", "training"] | Callable[[Model, Array], Array] | None
 _SPECTRAL = {jax.tree_util.GetAttrKey(name) for name in ("spectrum", "teacher", "weights")}
 
 

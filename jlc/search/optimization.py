@@ -134,7 +134,8 @@ def _search_all(landscape: Landscape, integer: bool) -> _Found:
     has_fixed_rate = landscape.scatter is not None and not landscape.named(RATE).any()
     if has_fixed_rate and is_eager() and is_concrete(landscape):
         found = over_points(_search_point, replace(landscape, scatter=None), batching, integer=integer)
-        if over_points(_is_stable_at_low, replace(landscape, low=found.values), batching._replace(first_level=0)).all():
+        stable = over_points(_is_stable_at_low, replace(landscape, low=found.values), batching._replace(first_level=0))
+        if np.all(stable):
             return found
     return over_points(_search_point, landscape, batching, integer=integer)
 

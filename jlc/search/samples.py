@@ -24,6 +24,7 @@ from jlc.runtime.batching import Batching, over_points
 from jlc.search.stable_rates import instability
 from jlc.theory.assembly import assemble_padded
 from jlc.theory.capacities import all_capacities, threshold
+from jlc.theory.metrics import MetricName
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
 from jlc.theory.prediction import check_metric, metric_point, require_metric_of
 from jlc.theory.solver import Feature
@@ -36,7 +37,7 @@ _ZOOM_POINTS = 9
 _FEWEST_SAMPLES = 1e-3
 
 
-def samples_needed(task: Task, model: Model, target: ArrayLike, *, metric: str) -> Array:
+def samples_needed(task: Task, model: Model, target: ArrayLike, *, metric: MetricName) -> Array:
     """The least sample count from which `metric` stays at or under `target`.
 
     It is `inf` if there is none, 0 if the curve never exceeds the target, and NaN if the answer depends

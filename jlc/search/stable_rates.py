@@ -64,7 +64,7 @@ class Scatter:
         for layer in model.layers:
             values, weights = on_host(layer.spectrum.quadrature())
             xp = namespace(values, weights)
-            weights = weights / weights.sum()
+            weights = weights / xp.sum(weights)
             relative = values / (weights * values).sum(-1, keepdims=True)
             peaks.append(xp.where(weights == 0, 0, relative).max(-1))
             concentrations.append((weights * relative**2).sum(-1))

@@ -14,7 +14,7 @@ from jlc.runtime.calls import run
 from jlc.runtime.chunks import Runner
 from jlc.runtime.compiling import is_eager
 from jlc.runtime.notices import FAILED_TRIALS_NAME, with_notices
-from jlc.simulation.jobs import Experiment, Jobs, Method, Outcome, PyTree, batch_size, outcomes, run_block, run_jobs
+from jlc.simulation.jobs import Experiment, Jobs, Method, Outcome, batch_size, outcomes, run_block, run_jobs
 
 _SECONDS_WITHOUT_BAR = 1.0
 
@@ -66,7 +66,7 @@ def _average_concrete(key: Array, experiment: Experiment, batch: int, trials: in
 
 
 def _average_traced(
-    key: Array, setups: PyTree, wanted: Array, *, methods: tuple[Method, ...], layout: Hashable, trials: int, batch: int
+    key: Array, setups: object, wanted: Array, *, methods: tuple[Method, ...], layout: Hashable, trials: int, batch: int
 ) -> Tally:
     experiment = Experiment(methods, setups, wanted, layout, trial_bytes=0)
     count = len(wanted)

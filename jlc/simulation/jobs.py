@@ -6,7 +6,7 @@ nor the number of setups is in the compiled code. A job's key depends on its tri
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,7 @@ from jlc.runtime.chunks import Runner
 from jlc.runtime.compiling import Compiled, compiled
 from jlc.runtime.hardware import cpu_cores, device_memory
 
-PyTree: TypeAlias = Any
-"""A trial's own numbers, which this module only slices and passes on."""
+Result = TypeVar("Result")
 
 MOST_STEPS = 10**9
 """Steps are counted in 32 bits."""
@@ -42,23 +41,23 @@ class Outcome(NamedTuple):
     ok: Array | np.ndarray
 
 
-Method = Callable[[Array, PyTree, Array, Any], Outcome]
+Method = Callable[..., Outcome]
 """A function at a module's top level, of a key, a setup, the points that are wanted, and a layout."""
 
 
 class Stepwise(NamedTuple):
     """A trial of many steps, which can pause. Each stage takes a `Method`'s arguments, and then those named here."""
 
-    start: Callable[..., tuple[PyTree, PyTree]]
+    start: Callable[..., tuple[object, object]]
     """Gives what was drawn, and the state before the first step."""
-    advance: Callable[..., PyTree]
+    advance: Callable[..., object]
     """From what was drawn, a state and a step's number, gives the state after that step or the trial's last."""
     finish: Callable[..., Outcome]
     """From what was drawn and the last state."""
-    steps: Callable[[PyTree], int]
+    steps: Callable[..., int]
     """The most steps that any of some concrete setups takes."""
 
-    def __call__(self, *arguments: PyTree) -> Outcome:
+    def __call__(self, *arguments: object) -> Outcome:
         drawn, state = self.start(*arguments)
         return self.finish(*arguments, drawn, self.advance(*arguments, drawn, state, MOST_STEPS))
 
@@ -68,7 +67,7 @@ class Experiment(NamedTuple):
 
     methods: tuple[Method, ...]
     """They give the same outcome for a key. Each runs only on the trials that those before it could not finish."""
-    setups: PyTree
+    setups: object
     wanted: Array | np.ndarray
     layout: Hashable
     trial_bytes: int
@@ -83,7 +82,7 @@ class Jobs(NamedTuple):
 
     numbers: Array | np.ndarray
     """Of their trials."""
-    setups: PyTree
+    setups: object
     wanted: Array | np.ndarray
 
 
@@ -125,7 +124,7 @@ class _Caller:
         self._experiment = experiment
         self._batch = batch
         self._runner = runner
-        self._programs: dict[Hashable, Compiled[PyTree]] = {}
+        self._programs: dict[Hashable, Compiled] = {}
         # A step reads no more than its trial's memory, so this many steps are brief.
         self._stretch = math.ceil(32 * _CALL_BYTES / call_bytes)
 
@@ -155,7 +154,7 @@ class _Caller:
             self._stretch = math.ceil(stretch * _STRETCH_SECONDS / max(seconds, _STRETCH_SECONDS / _STRETCH_GROWTH))
         return self._call(index, method.finish, jobs, drawn, state)[0]
 
-    def _call(self, index: int, function: Callable[..., PyTree], jobs: Jobs, *more: PyTree) -> tuple[PyTree, float]:
+    def _call(self, index: int, function: Callable[..., Result], jobs: Jobs, *more: object) -> tuple[Result, float]:
         """Its result for each job, and the seconds that it ran."""
         arguments = (self._key, *jobs, *more)
         if function not in self._programs:
@@ -199,23 +198,23 @@ def run_block(
 def run_jobs(
     key: Array,
     numbers: Array,
-    setups: PyTree,
+    setups: object,
     wanted: Array,
-    *more: PyTree,
-    method: Callable[..., PyTree],
+    *more: object,
+    method: Callable[..., Result],
     layout: Hashable,
     batch: int,
-) -> PyTree:
+) -> Result:
     """The compiled program: each job's result, in vectorised batches. A batch with nothing wanted is skipped."""
 
-    def job(number: Array, setup: PyTree, wanted: Array, *more: PyTree) -> PyTree:
+    def job(number: Array, setup: object, wanted: Array, *more: object) -> Result:
         return method(jax.random.fold_in(key, number), setup, wanted, layout, *more)
 
     # With `jit`, finding the shapes costs no second trace.
     function = jax.jit(job if batch == 1 else jax.vmap(job))
     batch_axis = () if batch == 1 else (batch,)
 
-    def run_batch(jobs: tuple[PyTree, ...]) -> PyTree:
+    def run_batch(jobs: tuple[object, ...]) -> Result:
         shapes = jax.eval_shape(function, *jobs)
         return jax.lax.cond(any_in_batch(jobs[2]), function, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *jobs)
 

@@ -3,7 +3,7 @@
 The readout v starts at 0, and descends ½·mean(φ·v − y)² with the weight decay δ = ridge/n_samples.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,13 @@ from jax import Array
 from jlc.numerics.arrays import Floats, divide, matmul, precision
 from jlc.numerics.marks import mark
 from jlc.simulation.drawing import Trial
-from jlc.simulation.jobs import Outcome, PyTree, Stepwise
+from jlc.simulation.jobs import Outcome, Stepwise
 from jlc.simulation.learners import Learner, Rows, draw_learner, mean_of_first, sample
 from jlc.simulation.setups import Errors, Layout, RunLayout, RunSetup, Setup
 from jlc.simulation.svd_fits import is_accurate, least_singular_value, singular_value_error, truncated_svd
+
+if TYPE_CHECKING:
+    from optax import OptState
 
 DIVERGED = 1000
 """A run has diverged once its training error is this many times what it was at the start."""
@@ -90,7 +93,7 @@ class _Iterate(NamedTuple):
     """What one step hands to the next."""
 
     readout: Array
-    optimiser_state: PyTree
+    optimiser_state: "OptState"
     lost: Array | None
     """What rounding has taken from the updates so far, if it is to be given back."""
 

@@ -2,21 +2,22 @@
 
 import io
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jlc.files.writing import replacing
+from jlc.runtime.drafts import replacing
 
 FORMAT_VERSION = 1
 
 
-def write_archive(path: Path, arrays: dict[str, Any]) -> None:
+def write_archive(path: Path, arrays: Mapping[str, ArrayLike]) -> None:
     """Save the arrays, with the format's version."""
     try:
         with replacing(path) as draft:
-            np.savez(draft, format_version=FORMAT_VERSION, **arrays)
+            np.savez(draft, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
     except OSError as error:
         raise OSError(
             error.errno,

@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from jlc.files.writing import UNFINISHED
+from jlc.runtime.drafts import UNFINISHED
 from jlc.sweeps.archives import read_archive, write_archive
 from jlc.sweeps.findings import Findings
 from jlc.sweeps.grid import Grid

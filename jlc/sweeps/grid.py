@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jlc.numerics.arrays import is_concrete
 from jlc.problem.checks import instance
@@ -14,7 +14,7 @@ from jlc.problem.checks import instance
 class Grid:
     """The product of named axes. Whole numbers stay whole, so that they can be seeds or indices."""
 
-    def __init__(self, axes: Mapping[str, Any]) -> None:
+    def __init__(self, axes: Mapping[str, ArrayLike]) -> None:
         instance("axes", axes, Mapping, "a dict from names to lists of values")
         if not axes:
             raise ValueError("axes must have at least one name with its values, got an empty dict")
@@ -33,7 +33,7 @@ class Grid:
         return [values[i] for values, i in zip(self.values, np.unravel_index(points, self.shape), strict=True)]
 
 
-def _axis(name: str, values: Any) -> np.ndarray:
+def _axis(name: str, values: ArrayLike) -> np.ndarray:
     instance("the name of an axis", name, str, "a string")
     if not is_concrete(values):
         raise TypeError(f"axis {name!r} cannot be traced: put jit, grad or vmap inside fn, not around sweep")

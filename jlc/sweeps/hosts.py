@@ -4,25 +4,27 @@ import contextlib
 import json
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+
+Message = TypeVar("Message")
 
 _ERRORS = {"ValueError": ValueError, "OSError": OSError}
 _HEARTBEAT_SECONDS = 60.0
 """An exchange gives up on a process that is very late, so a busy leader joins an empty one this often."""
 
 
-def gather(message: Any) -> list[Any]:
+def gather(message: Message) -> list[Message]:
     """Every process's JSON message."""
     if jax.process_count() == 1:
         return [message]
     return [json.loads(sent) for sent in _exchange(json.dumps(message).encode())]
 
 
-def on_leader(action: Callable[[], Any]) -> Any:
+def on_leader(action: Callable[[], Message]) -> Message:
     """Run `action` in process 0. All wait for it, however long it takes, and get its JSON answer or its error."""
     if jax.process_count() == 1:
         return action()
@@ -35,9 +37,9 @@ def on_leader(action: Callable[[], Any]) -> Any:
             gather({"error": kind, "message": str(error)})
             raise
         return gather({"answer": answer})[0]["answer"]
-    reply = None
-    while reply is None:
-        reply = gather(None)[0]
+    reply = {}
+    while not reply:
+        reply = gather(reply)[0]
     if "error" in reply:
         raise _ERRORS.get(reply["error"], RuntimeError)(f"in process 0: {reply['message']}")
     return reply["answer"]
@@ -49,7 +51,7 @@ def _heartbeat() -> Iterator[None]:
 
     def beat() -> None:
         while not finished.wait(_HEARTBEAT_SECONDS):
-            gather(None)
+            gather({})
 
     thread = threading.Thread(target=beat)
     thread.start()

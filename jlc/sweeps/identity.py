@@ -1,10 +1,11 @@
 """What makes two sweeps the same computation: axes, precision, program, and results at some probe points."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jlc import __version__
 from jlc.numerics.arrays import precision
@@ -34,7 +35,7 @@ class Origin(NamedTuple):
         return self.software == other.software and self.program != other.program
 
 
-def identify(grid: Grid, variables: list[Variable], evaluate: Evaluate, probes: int) -> dict[str, Any]:
+def identify(grid: Grid, variables: list[Variable], evaluate: Evaluate, probes: int) -> dict[str, ArrayLike]:
     """The arrays that describe a sweep, with about `probes` points: the first, the last, and random ones."""
     scattered = np.random.default_rng(0).choice(grid.size, min(grid.size, probes), replace=False)
     points = np.union1d(scattered, [0, grid.size - 1])

@@ -2,7 +2,7 @@
 
 import enum
 from collections import Counter, defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,7 @@ class Variable(NamedTuple):
     """What its values stand for, going by the name of its field or key."""
 
 
-def name_variables(result: Any, grid: Grid) -> list[Variable]:
+def name_variables(result: object, grid: Grid) -> list[Variable]:
     """A variable for each leaf, named by the fields, keys and positions that lead to it."""
     variables = []
     for path, leaf in jax.tree.leaves_with_path(result):

@@ -66,7 +66,9 @@ def _entries_per_point(computation: Computation) -> int:
     """The most entries that any one array with a batch axis holds for each point, the results included."""
     constants, (point,) = computation.input_types()
     columns = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((CPU_BATCH,), leaf.dtype), point)
-    batched = jax.make_jaxpr(jax.vmap(Program.__call__, (None, 0)))(Program(constants, computation), columns)
+    batched = jax.make_jaxpr(jax.vmap(lambda constants, point: Program(constants, computation)(point), (None, 0)))(
+        constants, columns
+    )
     largest, pending, seen = CPU_BATCH, [batched.jaxpr], set()
     while pending:
         jaxpr = pending.pop()

@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.core
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from jlc.numerics.arrays import is_concrete
 from jlc.problem.checks import instance
@@ -38,8 +38,8 @@ _PROBES = (4, 512)
 
 
 def sweep(
-    fn: Callable[..., Any],
-    axes: Mapping[str, Any],
+    fn: Callable[..., object],
+    axes: Mapping[str, ArrayLike],
     *,
     checkpoint: str | os.PathLike[str] | None = None,
     trust_checkpoint: bool = False,
@@ -99,7 +99,7 @@ def _require_one_sweep(grid: Grid, variables: list[Variable], unsaved: bool) -> 
 
 def _allocate(grid: Grid, variables: list[Variable]) -> list[np.ndarray]:
     """Every process holds the whole result, so those on one machine share its memory. All refuse, or none."""
-    machines = hosts.gather([socket.gethostname(), host_memory()])
+    machines = hosts.gather((socket.gethostname(), host_memory()))
     processes = Counter(name for name, _ in machines)
     available = min(memory / processes[name] for name, memory in machines)
     needed = grid.size * sum(math.prod(v.shape) * v.dtype.itemsize for v in variables)

@@ -1,11 +1,10 @@
 """`finite_size`: exact mean errors at finite size, from the mean of an inverse Wishart matrix."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from jlc.numerics.arrays import divide, is_concrete
 from jlc.numerics.marks import mark
@@ -29,7 +28,7 @@ class FiniteSize(Outcome):
     gibbs_error: Array
 
 
-def finite_size(task: Task, model: Model, n_samples: Any) -> FiniteSize:
+def finite_size(task: Task, model: Model, n_samples: ArrayLike) -> FiniteSize:
     """Exact means for isotropic spectra, fixed features and no ridge. Sizes are true counts.
 
     Within one sample of the threshold the mean is in general infinite.

@@ -10,23 +10,12 @@ from jlc.numerics.records import Outcome
 from jlc.problem.models import Model
 from jlc.problem.tasks import Task
 from jlc.theory.assembly import assemble, assemble_padded
+from jlc.theory.metrics import METRICS
 from jlc.theory.nonlinear.equivalence import equivalence_ratio
 from jlc.theory.solver import Feature, Fit
 from jlc.theory.status import Phase, Status, warn_of
 from jlc.theory.system import System
 from jlc.theory.validity import sanitise, within_range
-
-METRICS = (
-    "excess_error",
-    "gibbs_error",
-    "test_error",
-    "train_error",
-    "error_rate",
-    "train_error_rate",
-    "bayes_error_rate",
-    "test_loss",
-    "train_loss",
-)
 
 
 class Prediction(Outcome):

@@ -1,16 +1,16 @@
 """What every command shares: a light start, JAX's settings, signs of life and errors."""
 
-import io
+import contextlib
+import os
+import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import jax
 import pytest
 
 import jlc
-from jlc.cli import waiting
 from jlc.cli.app import main
 
 ROOT = Path(__file__).parents[2]
@@ -68,30 +68,75 @@ def test_usage_errors_need_not_derive_from_typers_class(fail):
     assert fail(ClickException()) == (2, "error: No such option (see jlc --help)\n")
 
 
-@pytest.mark.parametrize(("backend", "settings"), [("tpu", []), ("gpu", [("jax_enable_x64", True)])])
-def test_the_cluster_is_joined_first_and_a_tpu_keeps_its_precision(monkeypatch, backend, settings):
-    calls = []
-    monkeypatch.setattr(jax.distributed, "initialize", lambda: calls.append("cluster"))
-    monkeypatch.setattr(jax, "default_backend", lambda: calls.append("backend") or backend)
-    monkeypatch.setattr(jax.config, "update", lambda *setting: calls.append(setting))
-    main(["phase", "samples=1:9", "width=1:9", "--distributed"])
-    assert calls == ["cluster", "backend", *settings]
+@pytest.mark.parametrize(("backend", "bits"), [("tpu", 32), ("gpu", 64)])
+def test_commands_use_float64_except_on_a_tpu(monkeypatch, backend, bits):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    jax.config.update("jax_enable_x64", False)
+    try:
+        main(["phase", "samples=1:9", "width=1:9"])
+        assert jax.numpy.ones(1).dtype.itemsize * 8 == bits
+    finally:
+        jax.config.update("jax_enable_x64", True)
 
 
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_a_wait_shows_on_a_terminal_and_leaves_no_trace(monkeypatch, is_terminal):
-    screen = io.StringIO()
-    screen.isatty = lambda: is_terminal
-    monkeypatch.setattr(sys, "stdout", screen)
-    monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(waiting, "_QUIET_SECONDS", 0)
-    with waiting.spinner():
-        deadline = time.monotonic() + (30 if is_terminal else 0.25)
-        while screen.getvalue().count("Working") < 2 and time.monotonic() < deadline:
-            time.sleep(0.01)
-        sys.stdout.write("result\n")
-    assert screen.getvalue().count("Working") >= 2 if is_terminal else screen.getvalue() == "result\n"
-    assert [line.split("\r")[-1] for line in screen.getvalue().split("\n")] == ["result", ""]
+def on_a_terminal(program, piped=False):
+    """What a program writes to a terminal, and to its standard output if that is `piped`."""
+    screen, device = pytest.importorskip("pty").openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "60"}
+    output = subprocess.PIPE if piped else device
+    with subprocess.Popen(
+        [sys.executable, "-c", program], stdout=output, stderr=device, env=environment, cwd=ROOT
+    ) as run:
+        os.close(device)
+        written = b""
+        # Linux ends a terminal's output with an error.
+        with contextlib.suppress(OSError):
+            while part := os.read(screen, 4096):
+                written += part
+        os.close(screen)
+        return written.decode(), run.stdout and run.stdout.read().decode()
+
+
+def lines_left(written):
+    """What stays on the screen, given the codes that rich erases and moves up with."""
+    lines = [""]
+    for part in re.split(r"(\x1b\[[?\d;]*\w|\n)", written.replace("\r", "")):
+        if part == "\n":
+            lines.append("")
+        elif part == "\x1b[2K":
+            lines[-1] = ""
+        elif part == "\x1b[1A":
+            lines.pop()
+        elif not part.startswith("\x1b"):
+            lines[-1] += part
+    return [line.rstrip() for line in lines if line]
+
+
+TEXT = "[bold]:smile: " + "long " * 20 + "line"
+WAIT = f"""
+from jlc.cli.reports import print_table
+from jlc.runtime.progress import bar, spinner
+
+with spinner():
+    with bar("trials", 10, 3, transient=True):
+        print({TEXT!r})
+    print_table(["size"], [[5]])
+"""
+PRINTED = [TEXT, "size", "────", "   5"]
+
+
+def test_a_wait_shows_on_a_terminal_and_leaves_only_the_results():
+    written, _ = on_a_terminal(WAIT)
+    assert "Working" in written and "trials" in written
+    assert lines_left(written) == PRINTED
+
+
+def test_a_spinner_takes_nothing_from_a_pipe_and_adds_nothing_to_one():
+    written, piped = on_a_terminal(WAIT, piped=True)
+    assert "Working" in written and lines_left(written) == []
+    assert piped.splitlines() == PRINTED
+    plain = subprocess.run([sys.executable, "-c", WAIT], capture_output=True, text=True, cwd=ROOT, check=True)
+    assert (plain.stdout, plain.stderr) == (piped, "")
 
 
 @pytest.mark.filterwarnings("always")

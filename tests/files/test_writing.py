@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jlc.files.writing import check_destination, replacing, save_columns, to_json
+from jlc.files.writing import check_destination, save_columns, to_json
+from jlc.runtime.drafts import replacing
 
 
 @pytest.fixture

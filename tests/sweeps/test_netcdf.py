@@ -1,12 +1,10 @@
 from pathlib import Path
 
 import numpy as np
-import pytest
 import xarray as xr
 
 import jlc
-from jlc.sweeps import netcdf
-from jlc.sweeps.netcdf import check_netcdf, save_netcdf
+from jlc.sweeps.netcdf import save_netcdf
 
 
 def test_phase_and_status_name_their_values_in_a_file_that_scipy_reads(tmp_path):
@@ -24,24 +22,19 @@ def test_phase_and_status_name_their_values_in_a_file_that_scipy_reads(tmp_path)
     assert loaded.mine_status.attrs == loaded.angle_phase.attrs == {}
 
 
-@pytest.mark.parametrize(("name", "largest"), [("λ", 1000), ("x", 16)])
-def test_what_netcdf_3_cannot_hold_is_saved_as_netcdf_4(name, largest, tmp_path, monkeypatch):
-    pytest.importorskip("h5netcdf")
-    monkeypatch.setattr(netcdf, "_LARGEST_VARIABLE", largest)
-    result = jlc.sweep(lambda **point: {"status": point[name]}, {name: [0, 1, 2]})
-    check_netcdf({name: [0, 1, 2]})
+def test_a_name_that_netcdf_3_cannot_hold_is_saved_as_netcdf_4(tmp_path):
+    result = jlc.sweep(lambda λ: {"status": λ}, {"λ": [0, 1, 2]})
     save_netcdf(result, tmp_path / "result.nc")
     assert (tmp_path / "result.nc").read_bytes()[1:4] == b"HDF"
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "result.nc"), result)
 
 
-def test_without_netcdf_4_it_is_refused_before_computing(monkeypatch):
-    monkeypatch.setattr(netcdf, "find_spec", lambda name: None)
-    check_netcdf({"x": range(2**14), "y": range(2**14 - 1)})
-    with pytest.raises(ValueError, match=r"a variable of 2\.0 GiB.*install h5netcdf"):
-        check_netcdf({"x": range(2**14), "y": range(2**14)})
-    with pytest.raises(ValueError, match="the name 'λ'"):
-        check_netcdf({"λ": [1.0]})
+def test_so_is_a_variable_of_2_gib(monkeypatch, tmp_path):
+    engines = []
+    monkeypatch.setattr(xr.Dataset, "to_netcdf", lambda data, path, engine: engines.append(engine))
+    for columns in 2**14 - 1, 2**14:
+        save_netcdf(xr.Dataset({"value": (("x", "y"), np.broadcast_to(0.0, (2**14, columns)))}), tmp_path / "result.nc")
+    assert engines == ["scipy", "h5netcdf"]
 
 
 def test_a_file_of_the_first_release_opens_and_is_drawn():

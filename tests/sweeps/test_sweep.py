@@ -81,7 +81,8 @@ def test_with_an_accelerators_sizes_little_but_the_result_is_moved(float32, monk
         return get(tree)
 
     monkeypatch.setattr(sizing, "for_cpu", sizing.for_accelerator)
-    monkeypatch.setattr(sizing, "_ACCELERATOR_BATCH", (1 << 18) // jax.local_device_count())
+    # So little memory that the grid takes four calls.
+    monkeypatch.setattr(sizing, "device_memory", lambda: 2**26 // jax.local_device_count())
     monkeypatch.setattr(jax, "device_put", upload)
     monkeypatch.setattr(jax, "device_get", download)
     x = np.arange(1000.0)
@@ -90,13 +91,15 @@ def test_with_an_accelerators_sizes_little_but_the_result_is_moved(float32, monk
     assert 0 < moved["up"] < 0.05 * result.nbytes and result.nbytes <= moved["down"] < 1.05 * result.nbytes
 
 
-@pytest.mark.parametrize(
-    ("points", "entries", "batch"), [(3, 1, 4), (10**6, 1, 2**20), (10**9, 1, 2**21), (10**6, 2**14, 2**13)]
-)
-def test_an_accelerators_call_is_sized_to_the_grid_and_to_its_memory(points, entries, batch, monkeypatch):
-    monkeypatch.setattr(sizing, "device_memory", lambda: 2**36)
+@pytest.mark.parametrize(("points", "entries"), [(3, 1), (10**6, 1), (10**9, 1), (10**6, 2**14)])
+def test_an_accelerators_call_is_sized_to_the_grid_and_to_its_memory(points, entries, monkeypatch):
+    memory = 2**36
+    monkeypatch.setattr(sizing, "device_memory", lambda: memory)
     program = trace(lambda point: jnp.sin(point[0] * jnp.arange(entries)).sum(), [1.0])
-    assert sizing.for_accelerator(program, points, 1) == (batch, 1, 2)
+    batch, batches_in_call, calls_in_flight = sizing.for_accelerator(program, points, 1)
+    most_that_fit = memory / 64 / (8 * entries)
+    assert min(points, 10**6, most_that_fit / 2) <= batch <= min(2 * points, most_that_fit)
+    assert batches_in_call == 1 < calls_in_flight
 
 
 def test_new_lambdas_lengths_and_arrays_do_not_compile(compilations):

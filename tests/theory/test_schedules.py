@@ -148,7 +148,7 @@ REFUSED = {
     "schedule must be None, 'constant'": lambda: SGD(9, 1, schedule="step"),
     "jnp.interp": lambda: SGD(9, 1, schedule=[1, 0.5]),
     "ranges from -1 to 1": lambda: SGD(9, 1, schedule=lambda t: 1 - 2 * t),
-    "fails on a traced number": lambda: SGD(9, 1, schedule=lambda t: 1 if t < 0.5 else 0.1),
+    "fails on one traced number": lambda: SGD(9, 1, schedule=lambda t: 1 if t < 0.5 else 0.1),
     "steps must not exceed total_steps": lambda: SGD(9, 1, schedule="linear", total_steps=5),
     "total_steps is the length of a schedule": lambda: SGD(9, 1, total_steps=20),
 }
