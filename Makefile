@@ -4,7 +4,7 @@ VENV ?= .venv
 PIP_FLAGS ?=
 BIN = $(VENV)/bin
 
-.PHONY: demo test quick lint docs pictures notebooks benchmark
+.PHONY: demo test quick exhaustive lint docs pictures notebooks benchmark
 
 demo: $(VENV)/.has-jlc
 	$(BIN)/jlc curve --dim 200 --width 1000,800 --noise-variance 0.1 --ridge 0.001 --samples 10:400:40 \
@@ -12,10 +12,13 @@ demo: $(VENV)/.has-jlc
 	@echo "Saved out/curve.png and out/curve.csv"
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not exhaustive"
 
 quick: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 -m "not slow"
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow and not exhaustive"
+
+exhaustive: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m exhaustive
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

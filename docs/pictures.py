@@ -1,15 +1,57 @@
-"""Draw the pictures of the guides: `make pictures`."""
+"""Draw the pictures of the guides: `make pictures`, or `python docs/pictures.py NAME ...` for some."""
 
+import inspect
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 import jlc
-from jlc.cli.reports import picture
 
 KEY = jax.random.key(0)
+
+
+def overview(left: Axes, middle: Axes, right: Axes) -> None:
+    task = jlc.Task(200, noise_variance=0.25)
+    relu = jlc.Layer(300, jlc.Isotropic(2), activation="relu")
+    sizes = np.arange(10, 1000)
+    counts = [50, 100, 170, 240, 300, 380, 500, 700, 900]
+    for ridge in 0.03, 0.3:
+        model = jlc.RandomFeatures([relu], ridge)
+        theory = jlc.predict(task, model, sizes).test_error
+        real = jlc.simulate(KEY, task, model, counts, trials=20).test_error
+        jlc.plot.curve(sizes, theory, points=real, points_x=counts, label=f"ridge {ridge}", ax=left)
+    left.set(title="Ridge regression on ReLU features", ylabel="test error", ylim=0)
+
+    steps = np.linspace(0, 4000, 161)
+    stops = [200, 800, 1600, 2400, 3200, 4000]
+    for name in "constant", "cosine":
+        line, run = (jlc.RandomFeatures([relu], training=jlc.SGD(at, 0.4, 8, 0.9, name, 4000)) for at in (steps, stops))
+        theory = jlc.predict(task, line, np.inf).test_error
+        real = jlc.simulate(KEY, task, run, np.inf, trials=60).test_error
+        jlc.plot.curve(steps, theory, points=real, points_x=stops, label=f"{name} rate", ax=middle)
+    middle.set(title="SGD with momentum on the same features", xlabel="steps", ylabel="test error")
+
+    def logistic(width: jax.Array, n_samples: jax.Array) -> jlc.Prediction:
+        return jlc.predict(task.binary(), jlc.RandomFeatures([width], loss="logistic"), n_samples)
+
+    data = jlc.sweep(logistic, {"width": np.geomspace(20, 2000, 120), "n_samples": np.geomspace(20, 20_000, 121)})
+    jlc.plot.phase_diagram(data.error_rate, phase=data.phase, ax=right)
+    right.set_title("Logistic regression on random features")
+
+
+def tutorial(ax: Axes) -> None:
+    task = jlc.Task(100, noise_variance=0.25)
+    model = jlc.RandomFeatures([60], ridge=0.01)
+    sizes = np.arange(1, 301)
+    counts = [10, 20, 40, 80, 120, 200, 300]
+    real = jlc.simulate(KEY, task, model, counts)
+    theory = jlc.predict(task, model, sizes).test_error
+    jlc.plot.curve(sizes, theory, points=real.test_error, errors=real.test_error_se, points_x=counts, ax=ax)
 
 
 def curves(ax: Axes) -> None:
@@ -112,10 +154,21 @@ def sweeps(ax: Axes) -> None:
     jlc.plot.phase_diagram(data.excess_error, phase=data.phase, ax=ax)
 
 
+def save(draw: Callable[..., None]) -> None:
+    """Give it axes for each of its arguments, side by side."""
+    panels = len(inspect.signature(draw).parameters)
+    figure = Figure(figsize=(6.4, 4) if panels == 1 else (4.4 * panels, 3.6), dpi=130, layout="constrained")
+    axes = figure.subplots(1, panels, squeeze=False)[0]
+    draw(*axes)
+    for ax in axes:
+        if ax.get_legend_handles_labels()[1]:
+            ax.legend(frameon=False)
+    figure.savefig(Path(__file__).with_name(f"{draw.__name__}.png"))
+
+
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    for draw in curves, scaling, kernels, shift, nonlinear, training, schedules, classification, optimize, sweeps:
-        with picture(Path(__file__).with_name(f"{draw.__name__}.png"), "") as axes:
-            draw(axes)
-            if draw is not sweeps:
-                axes.legend(frameon=False)
+    guides = curves, scaling, kernels, shift, nonlinear, training, schedules, classification, optimize, sweeps
+    for draw in overview, tutorial, *guides:
+        if draw.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            save(draw)

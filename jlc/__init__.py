@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from jlc.theory.status import Phase, Status
     from jlc.theory.training.rates import max_learning_rate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "SGD",

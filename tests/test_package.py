@@ -1,6 +1,8 @@
 """The layout of the package, its examples, and its fitness for accelerators."""
 
 import ast
+import multiprocessing
+import os
 import re
 import subprocess
 import sys
@@ -71,14 +73,64 @@ PAGES = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES)
+FIRST_PAGES = ("README.md", "tutorial.md")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in FIRST_PAGES])
 def test_examples_run(page, tmp_path, monkeypatch):
+    """They hold assertions of their own."""
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "example"}
-    for block in PAGES[page]:
-        exec(block, names)
-    assert names.keys() > {"__name__", "__builtins__"}
+    exec("\n".join(PAGES[page]), {"__name__": "example"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "check"),
+    [
+        (
+            "README.md",
+            "np.allclose(real, theory[np.array([90, 290, 890])], rtol=0.05) and slope > 0 and 0.25 < final < 1",
+        ),
+        ("tutorial.md", "np.allclose(real.test_error, theory.test_error[np.array(counts) - 1], rtol=0.1)"),
+    ],
+    ids=FIRST_PAGES,
+)
+def test_the_first_pages_run_as_a_user_runs_them(page, check, tmp_path, optimised):
+    script = "\n".join([*PAGES[page], f"assert {check}"])
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-W", "error::RuntimeWarning", "-c", script]
+    run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stderr
+
+
+def test_links_in_the_manual_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.ipynb")]:
+        for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, name, anchor))
+    assert not broken
+
+
+@pytest.mark.slow
+def test_spawned_processes_can_predict():
+    jlc.predict(jlc.Task(100), jlc.Linear(), 20)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        result = pool.apply(jlc.predict, (jlc.Task(100), jlc.Linear(), 50))
+    assert result.excess_error == pytest.approx(1 - 50 / 100)
+
+
+@pytest.mark.parametrize("kind", [jlc.RandomFeatures, jlc.LearnedFeatures])
+def test_a_layers_argument_on_a_model_points_to_layer(kind):
+    with pytest.raises(TypeError, match=r"argument of Layer.*RandomFeatures\(\[Layer\(200, activation='relu'\)\]\)"):
+        kind([200], activation="relu")
 
 
 TASK = jlc.Task(24, jlc.Empirical(np.arange(1.0, 25) ** -1.5), noise_variance=0.1)

@@ -173,3 +173,12 @@ def test_the_process_uses_float64_and_keeps_compiled_code(tmp_path):
     subprocess.run(command, env=environment | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)
     assert_allclose(pd.read_csv(output).excess_error, 2 / 3, rtol=1e-14)
     assert any((tmp_path / "jlc").iterdir())
+
+
+def test_a_phase_diagrams_title_is_in_words(tmp_path):
+    flags = "samples=5:300:3 width=10:1000:3 --noise-variance 0.25 --ridge 0.001 --depth 2 --prior-variance 4"
+    assert main(["phase", *flags.split(), "--plot", str(tmp_path / "phases.svg")]) == 0
+    # Matplotlib draws text as paths, and names each in a comment.
+    picture = (tmp_path / "phases.svg").read_text(encoding="utf-8")
+    assert "<!-- Random features of width 10 to 1000, depth 2, ridge 0.001, prior variance 4 -->" in picture
+    assert "<!-- Isotropic data, dim 100, noise variance 0.25 -->" in picture

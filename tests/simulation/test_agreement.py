@@ -43,12 +43,12 @@ class Case(NamedTuple):
     """The same for rates, as a plain difference."""
 
 
-def assert_agreement(case, monkeypatch):
+def assert_agreement(case, request):
     problem = case.task, case.model, case.n_samples
     theory = jlc.predict(*problem)
     if case.within or case.points:
-        # These trials take longer to run than to compile, so they are optimised. XLA has read its own flags by now.
-        monkeypatch.setenv("XLA_FLAGS", "")
+        # These trials take longer to run than to compile, so they are optimised.
+        request.getfixturevalue("optimised")
     result = jlc.simulate(jax.random.key(0), *problem, trials=case.trials)
     assert_array_equal(result.failed, 0)
     for metric in case.metrics:
@@ -207,5 +207,5 @@ QUICK = "singular covariance, random teacher"
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=() if name == QUICK else pytest.mark.slow) for name in CASES]
 )
-def test_theory_agrees_with_simulation(name, monkeypatch):
-    assert_agreement(CASES[name], monkeypatch)
+def test_theory_agrees_with_simulation(name, request):
+    assert_agreement(CASES[name], request)

@@ -1,6 +1,5 @@
 """The simulator, against direct fits and exact means."""
 
-import os
 import warnings
 from functools import partial
 
@@ -23,14 +22,8 @@ from jlc.simulation.qr_fits import fit_by_qr
 from jlc.simulation.regression import Regression
 
 KEY = jax.random.key(0)
-
-
-@pytest.fixture(autouse=True)
-def _optimised(monkeypatch):
-    """Have `run` compile as it does for users. Unoptimised programs differ in how they round the float32 variates."""
-    # XLA reads its flags once, and other tests are to keep them.
-    jax.devices()
-    monkeypatch.setenv("XLA_FLAGS", os.environ["XLA_FLAGS"].replace("--xla_backend_optimization_level=0", ""))
+# Unoptimised programs differ from each other in how they round the float32 variates.
+pytestmark = pytest.mark.usefixtures("optimised")
 
 
 def first_trial(task, model, sizes):

@@ -119,7 +119,7 @@ def test_first_and_second_derivatives_match_differences(loss):
 
         return jax.jvp(slope, (np.zeros(start.size),), (direction,))
 
-    first, second = jax.jit(jax.vmap(slopes))(np.eye(start.size))
+    first, second = np.transpose(list(map(jax.jit(slopes), np.eye(start.size))))
     assert_allclose(first, (up - down) / 2e-3, rtol=1e-5, atol=1e-8)
     assert_allclose(second, (up + down - 2 * rate(0 * steps)) / 1e-6, rtol=1e-3, atol=1e-5)
 
