@@ -7,10 +7,10 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-# Tests spend their time compiling, not running, so most of them tell XLA to optimise nothing. Subprocesses inherit this.
-USERS_FLAGS = os.environ.setdefault("JLC_TEST_USERS_FLAGS", os.environ.get("XLA_FLAGS", ""))
+# Tests spend their time compiling, not running, so XLA is told to optimise nothing. Subprocesses inherit this.
+os.environ.setdefault("JLC_TEST_USERS_FLAGS", os.environ.get("XLA_FLAGS", ""))
 if not os.environ.get("JLC_TEST_OPTIMISED"):
-    os.environ["XLA_FLAGS"] = USERS_FLAGS + " --xla_backend_optimization_level=0"
+    os.environ["XLA_FLAGS"] = os.environ["JLC_TEST_USERS_FLAGS"] + " --xla_backend_optimization_level=0"
     if version("jaxlib").startswith("0.10."):
         # A third quicker still. Later releases abort on this flag.
         os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
@@ -64,7 +64,7 @@ def optimised(monkeypatch):
     """Have jlc's own programs, and any subprocess, compile as they do for users."""
     # XLA reads its flags once, and the other tests are to keep them.
     jax.devices()
-    monkeypatch.setenv("XLA_FLAGS", USERS_FLAGS)
+    monkeypatch.setenv("XLA_FLAGS", os.environ["JLC_TEST_USERS_FLAGS"])
 
 
 @pytest.fixture

@@ -31,14 +31,14 @@ def test_remainder_for_random_features(order, metric):
     assert remainder_order(task, model, order, metric) == pytest.approx(order + 1, abs=0.05)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("order", [0, 1, 2])
 def test_remainder_for_learned_features(order):
     model = jlc.LearnedFeatures([WIDTHS, jlc.Layer(2 * WIDTHS, depth=2)], prior_variance=3)
     assert remainder_order(NOISY, model, order, "gibbs_error") == pytest.approx(order + 1, abs=0.05)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("metric", ["excess_error", "gibbs_error"])
 def test_remainder_for_structured_data_and_weights(metric):
     task = jlc.Task(100, jlc.Empirical([3, 1, 0.2, 0]), teacher=[1, -2, 0.5, 1], noise_variance=0.1)
@@ -58,7 +58,7 @@ def test_second_order_gap_is_paper_a_equation_35():
     assert_allclose(learned.excess_error, 1 - alpha + 0.25 * alpha / (1 - alpha), rtol=1e-12)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_series_and_its_slope_on_both_sides_of_the_pole():
     def error(width):
         return large_width(NOISY, jlc.RandomFeatures([width]), [50, 100, 200]).excess_error
@@ -79,6 +79,7 @@ def test_power_law_is_paper_b_equation_31_in_each_phase():
     assert_allclose(power_law(task, model, [50, 50, 200, 50]), expected, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_power_law_is_exact_far_below_the_dimension():
     task = jlc.Task(1e7, jlc.PowerLaw(2.5))
     assert_allclose(power_law(task, jlc.Linear(), 10), jlc.predict(task, jlc.Linear(), 10).excess_error, rtol=1e-4)

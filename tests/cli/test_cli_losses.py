@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from jlc.cli.app import main
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_curve_for_clusters(tmp_path, capsys):
     """At a large ridge the fit is the mean of the samples, whose squared norm is ‖μ‖² + dim/p."""
     np.savetxt(tmp_path / "mean.txt", np.full(50, 0.2))

@@ -139,6 +139,7 @@ def test_a_spinner_takes_nothing_from_a_pipe_and_adds_nothing_to_one():
     assert (plain.stdout, plain.stderr) == (piped, "")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("always")
 def test_failed_points_are_reported_once_and_counted_as_in_the_table(capsys):
     assert main(["curve", "--dim", "20", "--samples", "40", "--steps", "10,100,1000", "--learning-rate", "100"]) == 0

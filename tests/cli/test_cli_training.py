@@ -20,7 +20,7 @@ def test_a_curve_of_steps_with_real_runs(tmp_path, capsys):
     assert (abs(table["simulated_excess_error"] - expected) < 4 * table["simulated_excess_error_se"]).all()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_range_of_steps_follows_one_scheduled_run(tmp_path, capsys):
     flags = "--dim 20 --samples inf --steps 0:40:3 --learning-rate 0.5 --batch-size 2 --schedule linear"
     assert main(["curve", *flags.split(), "--output", str(tmp_path / "a.csv")]) == 0
@@ -30,7 +30,7 @@ def test_a_range_of_steps_follows_one_scheduled_run(tmp_path, capsys):
     assert_allclose(pd.read_csv(tmp_path / "a.csv")["excess_error"], expected[::20], rtol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_early_stopping_of_white_data_is_near_the_best_ridge(tmp_path):
     flags = "--samples 100 --noise-variance 0.25 --over time=1:1e6 --metric excess_error"
     assert main(["optimize", *flags.split(), "--output", str(tmp_path / "a.csv")]) == 0
@@ -58,7 +58,7 @@ def test_flags_that_do_not_fit_are_refused(command, message, capsys, tmp_path, m
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_sgd_on_relu_features_with_a_link_and_a_shift_agrees_with_real_runs(tmp_path):
     np.savetxt(tmp_path / "test.txt", np.linspace(0.5, 2, 100))
     flags = f"--width 150 --activation relu --link tanh --teacher 0 --test-spectrum {tmp_path / 'test.txt'} "

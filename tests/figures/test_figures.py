@@ -42,7 +42,7 @@ def without_trials(monkeypatch):
     return lambda name: FIGURES[name](study.QUICK)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("name", "panels"), {"A1": 6, "A4": 6, "A7": 8, "B1": 4, "BC1": 2}.items())
 def test_figures_have_the_papers_panels(without_trials, name, panels):
     figure = without_trials(name)
@@ -67,7 +67,7 @@ def test_the_gap_vanishes_as_the_square_of_the_width(without_trials):
         np.testing.assert_allclose(series.theory, (1 - alpha) * alpha**2 / (gamma * (gamma - alpha)), rtol=1e-8)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_equation_31_follows_the_exact_curves(without_trials):
     for panel in without_trials("B2").panels:
         for series in panel.series:

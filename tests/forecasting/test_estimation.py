@@ -39,7 +39,7 @@ def test_recovers_the_curve_of_a_known_task(rows, dim, targets):
     np.testing.assert_allclose(estimated, jlc.predict(task, model, sizes).test_error, rtol=0.05)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_intervals_hold_the_truth_without_being_wide():
     held = []
     for dim, widest in (60, 0.3), (300, 0.6):
@@ -109,7 +109,7 @@ def test_numbers_as_text_are_classes_with_a_warning():
         jlc.measure(KEY, X, (np.arange(60) % 20 / 4).astype(str), jlc.Linear(1), 20)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_small_gaussian_tables_seldom_get_a_warning():
     tables = [np.random.default_rng(seed).normal(size=(40, 201)) for seed in range(12)]
     assert sum(warned(jlc.forecast(KEY, t[:, 1:], t[:, 0], jlc.Linear(1), 400)) for t in tables) <= 1
@@ -168,7 +168,7 @@ def test_broadcasts_over_widths_ridges_and_sizes():
     assert grid.upper[1, 2, 2] == pytest.approx(one.upper)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_forecast_that_is_nan_says_why(float32):
     X = np.random.default_rng(0).normal(size=(60, 4))

@@ -43,7 +43,7 @@ def test_first_derivatives_at_repeated_eigenvalues(teacher):
         assert_allclose((first * a).sum() + (second * b).sum(), (up - down) / 2e-7, rtol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
 def test_second_derivatives_are_right_or_nan(outer):
     rng, teacher = np.random.default_rng(0), np.array([1, -2, 0, 0.5, 1, 1])
@@ -85,6 +85,7 @@ def test_kernel_convention():
     assert_allclose(jlc.predict(task, jlc.Linear(1e15), 1).test_error, 0.3 + 1 + 0.6 + 0.25)
 
 
+@pytest.mark.slow
 def test_powers_have_no_signs_for_a_test_covariance_to_couple():
     def error(power, coupling):
         test = jlc.Shift(0.5 * np.eye(2) + coupling * np.array([[0, 1], [1, 0]]))

@@ -45,6 +45,7 @@ def test_at_fixed_power(length, x64, tolerance):
         assert_allclose(by_values / scale, expected[1] / scale, atol=tolerance, rtol=0)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("tail", [0, 1e-30])
 @pytest.mark.parametrize("mode", [jax.grad, jax.jacfwd])
 def test_beyond_the_rank_with_a_tiny_ridge(mode, tail, float32):
@@ -56,6 +57,7 @@ def test_beyond_the_rank_with_a_tiny_ridge(mode, tail, float32):
         assert_allclose(differentiate(values, j**-2, 40, ridge, 0.01)[19:], expected[19:], rtol=1e-3)
 
 
+@pytest.mark.exhaustive
 def test_at_a_fixed_teacher():
     values, squares = np.exp(-J / 200), 1 / J
 
@@ -67,6 +69,7 @@ def test_at_a_fixed_teacher():
     assert_allclose(jax.jit(jax.grad(fixed))(values), by_values + squares * by_power, rtol=1e-8)
 
 
+@pytest.mark.exhaustive
 def test_a_zero_eigenvalue_with_power():
     j = J[:50]
     values = np.where(j < 20, j**-1.5, 0)
@@ -78,6 +81,7 @@ def test_a_zero_eigenvalue_with_power():
     assert (np.isnan(curvature) == np.diag(values == 0)).all()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
 def test_second_derivatives_through_a_compression(outer):
     j = J[:3000]
@@ -95,6 +99,7 @@ def test_second_derivatives_through_a_compression(outer):
     assert_allclose(jax.jit(outer(jax.grad(along)))(np.zeros(2)), expected, rtol=1e-6, atol=1e-12)
 
 
+@pytest.mark.exhaustive
 def test_a_test_teacher_equal_to_trainings_changes_no_derivative():
     values = np.append(np.exp(-J[:2990] / 60), np.zeros(10))
     power = J[:3000] ** -2

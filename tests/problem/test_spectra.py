@@ -57,7 +57,7 @@ def test_a_listed_teacher_and_a_shift(kind):
     assert_allclose(relabelled.excess_error, WEIGHTS @ (VALUES * [9, 0, 1]))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore:equivalence_ratio")
 @each_kind
 def test_nonlinear_layers_and_training_are_as_for_the_same_list(kind):
@@ -124,6 +124,7 @@ def power_law_error(dim, test_values=None):
     return ridge_error(j**-1.5, np.ones(dim), j**-2, 30, 1e-3, 0.01, test_values)
 
 
+@pytest.mark.slow
 def test_power_law_modes_take_a_test():
     test_values = np.arange(1.0, 301) ** -1.2
     task = jlc.Task.from_power_law(1.5, 2, 0.01, 300, test=jlc.Shift(test_values, noise_variance=0.5))

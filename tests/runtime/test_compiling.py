@@ -101,7 +101,7 @@ def test_compiled_code_is_bounded():
     assert programs_after(range(2, 2 + MOST_PROGRAMS)) >= programs_after(range(100, 120))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "answer",
     [

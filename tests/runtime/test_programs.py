@@ -166,7 +166,7 @@ def test_new_rules_that_compute_the_same_are_equal(factory):
     assert trace(factory(2.0), NUMBER).computation == trace(factory(2.0), NUMBER).computation
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_activations_from_one_factory_have_their_own_gradients():
     def slope(factor):
         """In the activation's gain, which reaches the error through the custom rule alone."""
@@ -186,6 +186,7 @@ def test_activations_from_one_factory_have_their_own_gradients():
     np.testing.assert_allclose([slope(2.0), slope(6.0)], [2 * expected, 6 * expected], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_static_part_keeps_no_array():
     def static_part_and_array():
         array = jnp.arange(5.0)

@@ -27,6 +27,7 @@ def relus(width, ridge=0.0, training=None):
     return RandomFeatures([Layer(width, activation="relu")], ridge, training=training)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("model", "over"),
     [
@@ -42,6 +43,7 @@ def test_optimize_finds_the_least_of_a_grid(model, over):
     assert 1 - 1e-4 < best.value / errors.min() <= 1
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("training", [None, GradientFlow(3e4)])
 def test_samples_needed_is_where_a_grid_last_misses(training):
     model = relus(300, 1e-3, training)
@@ -55,6 +57,7 @@ def test_samples_needed_is_where_a_grid_last_misses(training):
     assert_allclose(jlc.predict(TASK, model, needed).excess_error, target, rtol=1e-9)
 
 
+@pytest.mark.exhaustive
 def test_the_command_stops_relus_early_under_a_shift(tmp_path):
     for name, values in ("train", VALUES), ("test", VALUES[::-1]):
         np.savetxt(tmp_path / f"{name}.txt", values)
@@ -67,6 +70,7 @@ def test_the_command_stops_relus_early_under_a_shift(tmp_path):
     assert 1 - 1e-4 < best["test_error"] / errors.min() <= 1
 
 
+@pytest.mark.exhaustive
 def test_a_layer_that_is_best_left_out_spoils_no_derivative():
     """A narrow layer has no derivative in its depth at 0. Without it, and with endless samples, the error is known."""
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import jlc
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 def test_the_worst_of_two_tasks():

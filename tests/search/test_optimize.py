@@ -31,7 +31,7 @@ def test_eq25_from_unequal_widths_at_depths_one_to_five():
     assert_array_equal(best.at_bound["width"], depths - 1)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_eq26_and_its_tie():
     p, prior = np.array([20, 50, 80, 50, 50, 75]), np.array([4, 4, 4, 0.5, 1.4, 8])
     model = jlc.RandomFeatures([150], prior_variance=prior)
@@ -41,7 +41,7 @@ def test_eq26_and_its_tie():
     assert_array_equal(best.model.layers[0].depth, expected)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_learned_features_end_on_a_bound_unless_there_is_a_ridge():
     task = jlc.Task(100, noise_variance=np.array([0, 0, 0.25]))
     model = jlc.LearnedFeatures([200], ridge=[0, 0, 0.1], prior_variance=[0.25, 4, 4])
@@ -69,7 +69,7 @@ def test_best_ridge_is_the_noise_variance():
     assert_allclose(best.model.ridge, noise * np.ones(3), rtol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_float32_finds_the_ridge_under_a_floor_of_noise(float32):
     task = jlc.Task(100, noise_variance=0.25)
     best = jlc.optimize(task, jlc.Linear(), 10_000, over={"ridge": (0, 100)}, metric="test_error")
@@ -77,7 +77,7 @@ def test_float32_finds_the_ridge_under_a_floor_of_noise(float32):
     assert_allclose(best.value, 0.25 * (1 + 100 / 9900), rtol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_derivatives_of_the_optimum_and_its_value():
     def optimum(noise):
         model = jlc.RandomFeatures([jlc.Layer(400, depth=2)], prior_variance=4)
@@ -108,7 +108,7 @@ def random_problems(seed, count):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("free", ["two widths under a budget", "width, depth and ridge"])
 def test_never_worse_than_a_dense_grid(free):
     def compare(values, teacher, noise, ridge, prior, p):
@@ -129,7 +129,7 @@ def test_never_worse_than_a_dense_grid(free):
     assert jax.jit(jax.vmap(compare))(*random_problems(len(free), 25)).max() <= 1 + 1e-6
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_compute_optimal_frontier_has_the_exponents_of_eq32():
     decay, dim, budgets = np.array([[1.5], [2], [3]]), 1e12, 1e12 * np.array([1e6, 1e8])
     over = {"width": (1, 1e7), "n_samples": (1, 1e7)}
@@ -159,7 +159,7 @@ def test_whole_numbers_under_a_users_cost():
         jlc.optimize(task, jlc.RandomFeatures([9], 1e-3), 9, over=over, metric="test_error", **options)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_learned_first_layer_covariance_lowers_the_error():
     rng = np.random.default_rng(0)
     covariance, teacher = np.diag(np.linspace(0.2, 2, 40)), rng.normal(size=40)

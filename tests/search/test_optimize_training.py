@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jlc
 from jlc import SGD, Linear, RandomFeatures, Task
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 def test_compute_optimal_exponents_are_those_of_paquette_and_co_workers():

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.slow
 RIDGES = {"over": {"ridge": (0, 100)}, "metric": "excess_error"}
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("x64", "decay", "noise", "n_samples"), [(False, 4, 1e-4, 1e6), (True, 8, 0.01, 1e7)])
 def test_the_ridge_of_a_steep_spectrum(x64, decay, noise, n_samples):
     task = jlc.Task.from_power_law(decay, 2, noise)
@@ -32,6 +33,7 @@ def test_the_best_ridge_is_the_noise_variance_in_any_units(x64, decades, toleran
     assert_allclose(best.model.ridge, 0.25 * units, rtol=tolerance)
 
 
+@pytest.mark.exhaustive
 def test_no_ridge_is_exactly_zero_and_a_huge_range_does_no_harm():
     task = jlc.Task(100, noise_variance=[0, 0, 0.25])
     over = {"ridge": (0, np.array([100, 100, 1e40]))}
@@ -40,6 +42,7 @@ def test_no_ridge_is_exactly_zero_and_a_huge_range_does_no_harm():
     assert_array_equal(best.at_bound["ridge"], [-1, -1, 0])
 
 
+@pytest.mark.exhaustive
 def test_a_tiny_ridge_has_its_derivative():
     def ridge(noise):
         task = jlc.Task(100, jlc.Isotropic(1e-30), noise_variance=1e-30 * noise)

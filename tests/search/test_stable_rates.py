@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import jlc
 from jlc import SGD, Empirical, Layer, Linear, RandomFeatures, Task
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 RATES = {"learning_rate": (1e-6, 1e15)}
 STEEP = np.arange(1.0, 31) ** -3
 WHITE = np.ones(30)

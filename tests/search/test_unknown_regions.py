@@ -26,6 +26,7 @@ def said(record):
     return str(warning.message)
 
 
+@pytest.mark.exhaustive
 def test_the_best_network_within_the_theory():
     over = {"width": (np.array([10, 500]), 1e5), "ridge": (0, 100)}
     with pytest.warns(RuntimeWarning) as record:
@@ -41,6 +42,7 @@ def test_the_best_network_within_the_theory():
     assert_allclose(best.value, [errors.min(), np.nan], rtol=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_a_search_follows_a_wall_and_has_no_derivative_there():
     def optimum(centre):
         def metric(task, model, n_samples):
@@ -71,6 +73,7 @@ def test_an_optimum_on_a_kink_has_no_derivative():
     assert_allclose(found, [[2, 40], [np.nan, 0.1]], rtol=1e-7)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("x64", "remedy"), [(False, "jax_enable_x64"), (True, "give an infinite task a dim")])
 def test_an_optimum_beyond_the_precision_is_nan(x64, remedy):
     over = {"n_samples": (10, np.array([1e4, 1e35]))}
@@ -81,6 +84,7 @@ def test_an_optimum_beyond_the_precision_is_nan(x64, remedy):
     assert_array_equal(best.status, [Status.OK, Status.NOT_CONVERGED])
 
 
+@pytest.mark.exhaustive
 def test_a_metric_that_is_always_nan_is_blamed():
     with pytest.warns(RuntimeWarning) as record:
         best = jlc.optimize(SMALL, jlc.Linear(), 3, over={"ridge": (1, 9)}, metric=lambda t, m, p: jnp.log(-m.ridge))
@@ -88,6 +92,7 @@ def test_a_metric_that_is_always_nan_is_blamed():
     assert np.isnan(best.value)
 
 
+@pytest.mark.exhaustive
 def test_two_causes_make_one_warning():
     model = jlc.RandomFeatures([jlc.Layer(100, activation="relu")], training=jlc.SGD(1, 1))
     over = {"learning_rate": (np.array([1, 50]), 99)}
@@ -98,6 +103,7 @@ def test_two_causes_make_one_warning():
     assert "equivalence_ratio reaches 0.25" in said(record)
 
 
+@pytest.mark.exhaustive
 def test_samples_needed_gives_no_answer_that_rests_on_an_unknown_region():
     """The wide network's peak, and its limit, are beyond the theory. The narrow one's are not."""
     with pytest.warns(RuntimeWarning) as record:
@@ -108,6 +114,7 @@ def test_samples_needed_gives_no_answer_that_rests_on_an_unknown_region():
     assert_allclose(jlc.predict(SMALL, relus(30), needed[0, 1]).excess_error, 0.9, rtol=1e-9)
 
 
+@pytest.mark.exhaustive
 def test_an_infinitely_wide_network_has_an_answer_within_the_range_of_the_theory():
     target = jlc.predict(SMALL, relus(np.inf), 30).excess_error.item()
     with pytest.warns(RuntimeWarning, match="1 of 2 results are NaN .OUT_OF_RANGE"):
@@ -115,12 +122,14 @@ def test_an_infinitely_wide_network_has_an_answer_within_the_range_of_the_theory
     assert_allclose(needed, [30, np.nan], rtol=1e-9)
 
 
+@pytest.mark.exhaustive
 def test_samples_needed_far_below_the_threshold(float32):
     task = jlc.Task.from_power_law(1.5, 2, dim=10**10)
     target = jlc.predict(task, jlc.Linear(), [0.5, 20]).excess_error
     assert_allclose(jlc.samples_needed(task, jlc.Linear(), target, metric="excess_error"), [0.5, 20], rtol=1e-3)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("widths", "status", "words"), [("500:900", 1, "error: "), ("10:900", 0, "warning: ")])
 def test_the_command_says_each_thing_once(capsys, widths, status, words):
     flags = f"--dim 20 --width 300 --activation relu --ridge 0.1 --samples 2000 --over width={widths}"

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_array_less
+from tiers import exhaustive_except
 
 import jlc
 from jlc import (
@@ -200,12 +201,19 @@ CASES |= {
     ),
     "outliers, many passes": trained(SPOILT, [300], BATCHES),
 }
-QUICK = "singular covariance, random teacher"
-
-
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name == QUICK else pytest.mark.slow) for name in CASES]
+ONE_OF_EACH_KIND = (
+    "singular covariance, random teacher",
+    "power law, learned",
+    "shifted variances, random teacher",
+    "many passes",
+    "one to three ReLU layers",
+    "logistic",
+    "cosine schedule, momentum",
 )
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("name", exhaustive_except(CASES, *ONE_OF_EACH_KIND))
 def test_theory_agrees_with_simulation(name, request):
     assert_agreement(CASES[name], request)

@@ -12,7 +12,7 @@ from jlc import SGD, Empirical, GradientFlow, Isotropic, Layer, RandomFeatures, 
 from jlc.numerics.records import broadcast
 from jlc.problem.training import Training
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 KEY = jax.random.key(0)
 TRIALS = 2000
 SAMPLES = 12

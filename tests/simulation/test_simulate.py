@@ -48,6 +48,7 @@ def errors(result):
     return np.transpose([result.excess_error, result.gibbs_error, result.train_error])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("widths", "rank"), [([], 18), ([30, 40], 18), ([30, 9, 40], 9)])
 def test_same_fit_as_an_svd_and_as_scikit_learn(widths, rank):
     task = jlc.Task(24, jlc.Empirical([4, 0, 1, 0.01]), [1, 2, 3, 4], 0.25)
@@ -111,7 +112,7 @@ def test_given_features_measured_on_given_rows(method, ridge):
     assert_allclose(values[:3].T, expected, rtol=1e-8, atol=1e-14)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_qr_fits_have_their_one_sided_slope_at_ridge_0():
     rng, sizes = np.random.default_rng(0), np.array([4, 15, 20])
     features, labels, target = (rng.normal(size=shape) for shape in ((20, 10), 20, 10))
@@ -126,7 +127,7 @@ def test_qr_fits_have_their_one_sided_slope_at_ridge_0():
     assert_allclose(jax.jit(jax.grad(gibbs))(0.0), np.diff(expected)[0] / 2e-5, rtol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_means_agree_with_finite_size_on_a_grid():
     task = jlc.Task(20, jlc.Isotropic(2), noise_variance=0.25)
     layer = jlc.Layer(np.array([[10], [32]]), jlc.Isotropic(0.5), np.array([0, 1, 2])[:, None, None])
@@ -150,7 +151,7 @@ def test_finite_size_near_the_threshold_and_its_refusals():
             jlc.finite_size(task, model, 5)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_gap_to_the_theory_falls_as_one_over_p():
     p = np.array([8, 16, 32])
     problem = jlc.Task(2 * p, teacher=1, noise_variance=1), jlc.RandomFeatures([2 * p]), p
@@ -158,7 +159,7 @@ def test_gap_to_the_theory_falls_as_one_over_p():
     assert np.polyfit(np.log(p), np.log(gap), 1)[0] == pytest.approx(-1, abs=0.25)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_batch_size_and_tracing_do_not_change_the_result(monkeypatch):
     problem = jlc.Task(12, noise_variance=0.25), jlc.Linear(0.1), [5, 30]
     monkeypatch.setattr(averaging, "batch_size", lambda trial_bytes: 1)
@@ -169,7 +170,7 @@ def test_batch_size_and_tracing_do_not_change_the_result(monkeypatch):
     assert_allclose(errors(traced)[:, 0], expected, rtol=1e-12)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", [jlc.RandomFeatures, jlc.LearnedFeatures])
 def test_derivatives_in_noise_ridge_and_prior(kind):
     def error(x):
@@ -183,7 +184,7 @@ def test_derivatives_in_noise_ridge_and_prior(kind):
     assert np.isnan(both(-point)[0]) and np.isnan(both(-point)[1]).all()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_no_derivative_at_zero_noise():
     def error(noise, prior):
         return jlc.simulate(KEY, jlc.Task(8, noise_variance=noise), jlc.Linear(0, prior), 4, trials=1).gibbs_error
@@ -195,6 +196,7 @@ def test_no_derivative_at_zero_noise():
         assert_allclose(in_prior, 0.5)
 
 
+@pytest.mark.slow
 def test_new_numbers_trials_and_lengths_do_not_compile(compilations):
     def simulate(noise, ridge, trials, sizes):
         jlc.simulate(KEY, jlc.Task(11, noise_variance=noise), jlc.Linear(ridge), sizes, trials=trials)
@@ -207,7 +209,7 @@ def test_new_numbers_trials_and_lengths_do_not_compile(compilations):
     assert len(compilations) == before
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("tempered", [False, True])
 def test_one_learned_layer_has_the_bessel_ratio(tempered):
     task, widths, p = jlc.Task(30, teacher=1, noise_variance=0.25), np.array([1, 2, 17, 300, 10_000]), 20
@@ -239,7 +241,7 @@ def test_two_learned_layers_far_in_the_priors_tail():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_three_learned_layers_against_sampling_every_weight():
     task, ridge, prior, rng = jlc.Task(3, teacher=1, noise_variance=0.25), 0.2, 2, np.random.default_rng(0)
     features, labels, mixing, target = first_trial(task, jlc.Linear(), 4)
@@ -255,7 +257,7 @@ def test_three_learned_layers_against_sampling_every_weight():
     assert_allclose(errors(result), expected, rtol=0.01)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ill_conditioning_is_handled_or_reported():
     task, sizes = jlc.Task(40, jlc.Empirical(np.geomspace(1, 1e-16, 40)), noise_variance=0.01), np.array([3, 20, 38])
     features, labels, *rest = first_trial(task, jlc.Linear(), sizes)
@@ -267,7 +269,7 @@ def test_ill_conditioning_is_handled_or_reported():
     assert_allclose(result.excess_error, [*expected[:2], np.nan], rtol=1e-2)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("task", "model"),
     [

@@ -24,6 +24,7 @@ def test_long_sums_of_small_products(traced):
     assert_allclose(result.train_error, result.excess_error, rtol=4 * 20_001**-0.5)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("covariance", [np.ones((2, 2)), np.diag([3.0, 0]), np.array([3.0, 0])], ids=str)
 def test_a_traced_singular_test_covariance(covariance):
     def error(covariance):
@@ -54,6 +55,7 @@ def test_a_mean_that_lacks_its_failed_trials_is_nan():
             assert_array_equal(np.isnan(field), [False, True])
 
 
+@pytest.mark.exhaustive
 def test_a_traced_number_out_of_range_spoils_its_own_point_and_every_derivative_there():
     def error(numbers):
         time, scale, test_noise = numbers
@@ -69,6 +71,7 @@ def test_a_traced_number_out_of_range_spoils_its_own_point_and_every_derivative_
     assert np.isnan(np.diagonal(slopes, axis1=0, axis2=2)[:, 1:]).all()
 
 
+@pytest.mark.exhaustive
 def test_the_standard_error_covers_rounding(float32):
     result = jlc.simulate(KEY, Task(20), Linear(), [10, 40], trials=200)
     # Both are exactly 0: ten rows are interpolated, and forty without noise give the teacher.
@@ -76,6 +79,7 @@ def test_the_standard_error_covers_rounding(float32):
     assert result.excess_error[1] < result.excess_error_se[1] < 1e-8
 
 
+@pytest.mark.exhaustive
 def test_float64_is_not_the_advice_on_a_tpu(monkeypatch, float32):
     problem = Task(40, Empirical(np.geomspace(1, 1e-16, 40)), noise_variance=0.01), Linear(), 38
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")

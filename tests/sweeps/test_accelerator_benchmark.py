@@ -28,7 +28,7 @@ def test_differences_are_relative_and_poles_must_not_move(ours, expected):
     assert accelerator.disagreement([np.zeros(()), np.array(ours, float)], theirs) == pytest.approx(expected, abs=0)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_failure_costs_its_own_case_alone(tmp_path, monkeypatch):
     calls = {"crashes": (os._exit, 1), "differs": (time.time_ns,), "agrees": (np.ones, 3)}
     cases = [Case(name, partial(partial, *call), tolerance=(0, 0)) for name, call in calls.items()]

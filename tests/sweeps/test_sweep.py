@@ -110,7 +110,7 @@ def test_new_lambdas_lengths_and_arrays_do_not_compile(compilations):
         assert len(compilations) == (length == 5000)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_compiled_code_is_bounded():
     def executables_after(scales):
         for scale in scales:
@@ -130,6 +130,7 @@ def test_every_point_lands_in_its_place(shape):
     np.testing.assert_array_equal(result.value, x + 1e3 * y[:, None] + 1e6 * z[:, None, None])
 
 
+@pytest.mark.slow
 def test_a_prediction_and_its_gradient_match_the_closed_form(compilations):
     def both(n_samples, noise):
         return {"slope": jax.grad(lambda n: linear(n, noise).excess_error)(n_samples), "at": linear(n_samples, noise)}
@@ -152,7 +153,7 @@ def test_float32_and_a_bad_point(float32):
     assert (result.status[:, 0] != 0).values.tolist() == [False, True, False]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_simulations_over_seeds():
     def simulation(seed):
         return jlc.simulate(jax.random.key(seed), jlc.Task(dim=20), jlc.Linear(), [5, 10], trials=10)
@@ -163,7 +164,7 @@ def test_simulations_over_seeds():
     assert (abs(errors.mean("seed") - [0.75, 0.5]) < 4 * errors.std("seed") / 40**0.5).all()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_optima_match_paper_a_equation_25():
     def best(n_samples, prior_variance):
         task, model = jlc.Task(dim=100), jlc.RandomFeatures([200], prior_variance=prior_variance)

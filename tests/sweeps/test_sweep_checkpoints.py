@@ -165,7 +165,7 @@ jlc.sweep(slope, {"width": [20.0, 90.0]}, checkpoint=sys.argv[1])
 """
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_program_is_recognised_in_a_new_process_with_other_devices(tmp_path):
     for number in "1", "2":
         environment = os.environ | {"PYTHONHASHSEED": number, "JAX_NUM_CPU_DEVICES": number}

@@ -95,7 +95,7 @@ def test_a_resumed_sweep_tells_of_its_saved_points(tmp_path, recorded):
     assert len(first) == 1 and said(lambda: jlc.sweep(error, SAMPLES, checkpoint=tmp_path)) == first
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("sizes", [[5.0, 40, 6], [5.0, 40, 600, 6]])
 def test_a_high_ratio_gives_the_eager_warning(sizes, tmp_path):
     task = jlc.Task.from_power_law(1.5, 2, 0.01, 100)
@@ -110,7 +110,7 @@ def test_a_high_ratio_gives_the_eager_warning(sizes, tmp_path):
         assert said(lambda: jlc.sweep(error, {"n_samples": sizes}, checkpoint=tmp_path)) == [eager]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_points_that_a_search_only_tries_are_not_told():
     def best(n_samples):
         def metric(task, model, n_samples):
@@ -132,7 +132,7 @@ def test_failed_simulations_are_told_and_remembered(tmp_path):
         assert message.startswith("1 of 3 results are NaN: simulated trials failed")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_command_line_says_it_once(tmp_path, capsys):
     flags = ["--dim", "20", "--steps", "100", "--output", str(tmp_path / "grid.nc")]
     assert main(["phase", "samples=30:60:3", "learning-rate=0.01:100:2", *flags]) == 0
@@ -158,6 +158,7 @@ ARITHMETIC = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ARITHMETIC)
 def test_integer_arithmetic_is_right_or_refused(name):
     fn = ARITHMETIC[name]

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import stored
 from numpy.testing import assert_allclose, assert_array_equal
+from tiers import exhaustive_except
 
 import jlc
 from jlc import SGD, Empirical, GradientFlow, Isotropic, Layer, Linear, RandomFeatures, Shift, Status, Task, predict
@@ -25,7 +26,10 @@ TEST_VALUES = np.array([1, 3, 0.5, 2])
 TEST_TEACHER = np.array([0.5, -2, 1, 1])
 
 
-@pytest.mark.parametrize("name", STORED)
+@pytest.mark.parametrize(
+    "name",
+    exhaustive_except(STORED, "mixed layers under a full shift", "flow on ReLUs", "descent on ReLUs, with a ridge"),
+)
 def test_stored_errors(name):
     case = STORED[name]
     saturates = any(layer.get("activation") in ("tanh", "erf") for layer in case["layers"])
@@ -34,6 +38,7 @@ def test_stored_errors(name):
         assert_allclose(getattr(prediction, field), value, rtol=2e-3 if saturates else 1e-8, err_msg=field)
 
 
+@pytest.mark.exhaustive
 def test_one_pass_under_a_shift_follows_the_exact_recursion():
     """Each mode's mean error decays on its own, and its second moment gains the noise of the batch."""
     rate, batch, noise = 0.6, 3, 0.2
@@ -63,6 +68,7 @@ def test_a_link_is_a_scaled_teacher_and_more_noise():
     assert_allclose(linked.train_error, plain.train_error, rtol=1e-10)
 
 
+@pytest.mark.exhaustive
 def test_the_parts_of_a_flow_under_a_shift_end_at_those_of_least_squares():
     """With p > n₀ the fit is unbiased, and its noise has the covariance η²·Σ⁻¹/(p − n₀)."""
     values = VALUES[:3]
@@ -76,12 +82,14 @@ def test_the_parts_of_a_flow_under_a_shift_end_at_those_of_least_squares():
     assert_allclose(parts.ensemble_error(1), predict(task, model, 240).excess_error, rtol=1e-10)
 
 
+@pytest.mark.exhaustive
 def test_the_mean_of_relu_features_limits_the_rate():
     """He's ReLUs on inputs of unit variance have the squared mean 1/π, which is an eigenvalue of the Hessian."""
     model = RandomFeatures([Layer(400, Isotropic(2), activation="relu")], training=SGD(1, 1))
     assert_allclose(jlc.max_learning_rate(Task(200), model, 300), 2 * np.pi, rtol=1e-10)
 
 
+@pytest.mark.exhaustive
 def test_a_shift_that_treats_units_unequally_is_refused():
     model = RandomFeatures([Layer(300, Empirical([0.5, 4]), activation="tanh")])
     with pytest.raises(ValueError, match="keeps the trace"):
@@ -91,6 +99,7 @@ def test_a_shift_that_treats_units_unequally_is_refused():
     assert np.isnan(traced.excess_error)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", ["fit", "flow", "descent", "batches"])
 def test_gradients_of_everything_at_once_match_differences(method):
     def error(x):

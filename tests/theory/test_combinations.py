@@ -61,7 +61,7 @@ def test_the_manual_has_the_table_of_the_declarations():
     assert TABLE["table"]() in TABLE["PAGE"].read_text(encoding="utf-8"), "run python docs/combinations.py"
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("method", "feature"), cells(True))
 def test_what_the_table_allows_runs(method, feature):
     found = excess_error(method, feature)

@@ -43,7 +43,7 @@ def compare(name, ours, exact, points, outer):
     assert_allclose(np.transpose(jax.jit(jax.vmap(both))(points, directions)), expected, rtol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("outer", ["forward", "reverse"])
 def test_listed_spectrum_in_every_phase(outer):
     def ours(p, dim, width, depth, scale, ridge, noise, prior, value, count, weight):
@@ -62,7 +62,7 @@ def test_listed_spectrum_in_every_phase(outer):
     compare("listed", ours, exact, [(p, 100, n, m, 2, r, 0.25, 3, s, 1.5, 0.7) for p, n, m, r, s in cases], outer)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_power_law():
     def ours(p, decay, scale, ridge):
         return jlc.predict(jlc.Task(100, jlc.PowerLaw(decay, scale), None, 0.25), jlc.Linear(ridge), p).gibbs_error
@@ -73,7 +73,7 @@ def test_power_law():
     compare("power_law", ours, exact, [(20, 1, 2, 0.1), (90, 2.3, 1, 0), (300, 0.7, 1, 0)], "forward")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_learned_features():
     def ours(p, width, depth, ridge, noise, prior):
         model = jlc.LearnedFeatures([jlc.Layer(width, depth=depth), 200], ridge, prior)
@@ -93,7 +93,7 @@ def test_learned_features():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_second_derivatives_through_a_table():
     j = np.arange(1.0, 21)
     task = jlc.Task(100, jlc.Empirical(j**-1.5), j**-0.5, 0.25)
@@ -106,7 +106,7 @@ def test_second_derivatives_through_a_table():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
 def test_at_a_tie_only_the_ridges_derivative_is_infinite(mode):
     def error(x):
@@ -122,7 +122,7 @@ def test_at_a_tie_only_the_ridges_derivative_is_infinite(mode):
     assert_allclose(jax.jit(mode(error))(point), jax.grad(bottleneck)(point).at[3].set(-jnp.inf), rtol=1e-12)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
 def test_second_derivatives_in_a_ridge_of_0_are_right_or_nan(outer):
     """In a bottleneck of depth m the error moves as λ^(1/m), which only for m = 1 has a Taylor series."""

@@ -10,7 +10,7 @@ from scipy.stats import norm
 import jlc
 from jlc import SGD, Empirical, GradientFlow, Isotropic, Layer, Linear, RandomFeatures, Status, Task, predict
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture(params=[64, 32])

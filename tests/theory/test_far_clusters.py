@@ -54,7 +54,7 @@ def test_a_size_that_rounding_cannot_tell_from_the_clusters_is_marked():
     assert np.isnan(result.excess_error)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("x64", "tolerance"), [(True, 1e-6), (False, 1e-3)])
 def test_derivatives_in_the_gap(x64, tolerance):
     def found(logs):
@@ -70,7 +70,7 @@ def test_derivatives_in_the_gap(x64, tolerance):
     assert_allclose(slopes, expected, atol=tolerance)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_clusters_in_a_layer_and_in_the_input():
     cases = [(p, ridge) for p in (30, 70, 150) for ridge in (1e-22, 1e-9, 1e-3)]
     data, layer = ("list", [1, 1e-20], [2, 1]), ("list", [1, 1e-16], [1, 3])
@@ -81,7 +81,7 @@ def test_clusters_in_a_layer_and_in_the_input():
     assert_allclose(found, stored.solved("far_clusters", solutions), rtol=1e-10)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_learned_features():
     cases = [(p, small, ridge) for p in (30, 100) for small in (1e-8, 1e-24) for ridge in (1e-12, 1e-3)]
 
@@ -98,7 +98,7 @@ def test_learned_features():
     assert_allclose([found(*case).gibbs_error for case in cases], expected, rtol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore:.*NOT_CONVERGED")
 @pytest.mark.parametrize(("x64", "tolerance", "widest"), [(True, 1e-8, 1e-22), (False, 1e-3, 1e-10)])
 def test_learned_features_are_right_or_marked(x64, tolerance, widest):

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from tiers import exhaustive_except
 
 import jlc
 from jlc import (
@@ -337,7 +338,7 @@ def differences(name, seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("x64", "tolerance"), [(True, 1e-6), (False, 1e-2)], ids=["float64", "float32"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", exhaustive_except(CASES, "power laws and a shift", "a nonlinear layer"))
 def test_gradients_match_finite_differences(name, x64, tolerance):
     labels, _, differentiate = program(name)
     wrong = []

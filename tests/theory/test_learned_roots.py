@@ -25,7 +25,7 @@ def peaks(width):
     return scale[tops + 1], density[tops + 1]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_next_to_the_jump_the_root_is_right_or_marked():
     jump = brentq(lambda width: np.diff(peaks(width)[1]).item(), 1.8, 2.2, xtol=1e-10)
     distances = np.geomspace(1e-7, 1e-2, 11)

@@ -36,7 +36,7 @@ def test_values(spectrum):
     assert not result.status.any()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("mode", [jax.jacrev, jax.jacfwd])
 def test_gradients_in_the_other_numbers(mode):
     found = jax.jit(mode(lambda *x: errors(*x).gibbs_error, range(4)))(0.25, 1.5, 100.0, WIDTHS)

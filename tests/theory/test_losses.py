@@ -12,6 +12,7 @@ import pytest
 import stored
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, ndtr
+from tiers import exhaustive_except
 
 import jlc
 from jlc import Empirical, Huber, Isotropic, Layer, Linear, Phase, RandomFeatures, Status, Task, predict
@@ -30,7 +31,7 @@ def general(loss, ridge=0.1, width=150.0, depth=1.0, noise=0.2, threshold=0.3, s
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", STORED)
+@pytest.mark.parametrize("name", exhaustive_except(STORED, "logistic; depth 1; threshold", "huber; depth 2; outliers"))
 def test_stored_errors(name):
     task, model, n_samples = stored.problem(STORED[name])
     prediction = predict(task, model, n_samples)
@@ -68,6 +69,7 @@ def test_the_figures_of_sur_and_candes():
     assert_allclose(found.error_rate, (weights * ndtr(-alpha * signal / (sigma * np.sqrt(0.1)))).sum(), rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_wide_huber_loss_is_least_squares():
     """Without a ridge its error is ρ·(1 − p/n) + η²·p/(n − p) below the threshold, and η²·n/(p − n) above it."""
     found = predict(Task(100, noise_variance=0.25), Linear(loss=Huber(1e3)), [0, 50, 100, 300, np.inf])
@@ -82,7 +84,7 @@ def test_outliers_only_add_variance_to_least_squares():
     assert_allclose([found.excess_error, found.test_error], [1.225 / 2, 1.225 * 1.5])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_large_ridge_classifies_clusters_by_the_mean_of_their_samples():
     """That mean has the squared norm ‖μ‖² + dim/p. Unlimited samples reach the Bayes error Φ(−‖μ‖)."""
     task = Task.from_clusters(np.ones(50), np.full(50, 0.2))
@@ -92,7 +94,7 @@ def test_a_large_ridge_classifies_clusters_by_the_mean_of_their_samples():
     assert found.excess_error is None
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_phase_changes_where_the_classes_stop_being_separable():
     task, model = general("logistic", ridge=0, width=np.c_[[60, 150]])
     found = predict(task, model, jlc.separable_samples(task, model) * np.array([0.99, 1.01]))
@@ -101,7 +103,7 @@ def test_the_phase_changes_where_the_classes_stop_being_separable():
     assert_array_equal(np.isinf(found.test_loss), [[True, False]] * 2)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("loss", ["logistic", "hinge"])
 def test_first_and_second_derivatives_match_differences(loss):
     start = np.array([0.1, 150, 1.5, 0.2, 0.3, 0.1, 100, 250])
@@ -124,7 +126,7 @@ def test_first_and_second_derivatives_match_differences(loss):
     assert_allclose(second, (up + down - 2 * rate(0 * steps)) / 1e-6, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("loss", ["logistic", "hinge", "squared_hinge"])
 def test_no_random_case_fails(loss):
     rng = np.random.default_rng(0)
@@ -140,7 +142,7 @@ def test_no_random_case_fails(loss):
     assert np.all((found.error_rate > found.bayes_error_rate) & (found.error_rate > found.train_error_rate - 1e-6))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["logistic; depth 0; threshold; intercept", "hinge; depth 0"])
 def test_float32(name, float32):
     found = predict(*stored.problem(STORED[name]))
@@ -149,7 +151,7 @@ def test_float32(name, float32):
         assert_allclose(getattr(found, field), STORED[name]["expected"][field], rtol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_best_ridge_and_the_samples_needed_are_those_of_a_grid():
     ridges = np.geomspace(0.01, 10, 200)
     rates = predict(CLASSES, Linear(ridges, loss="hinge"), 200).error_rate

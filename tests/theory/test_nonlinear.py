@@ -34,7 +34,7 @@ def test_stored_errors(name):
         assert_allclose(getattr(prediction, field), value, rtol=1e-10, err_msg=field)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_stored_parts_in_float32_with_the_depth_traced(float32):
     parts = jax.jit(jlc.decompose)(*stored.problem(STORED["two ReLUs"], MAGNIFICATION))
     for field, value in STORED["two ReLUs"]["parts"].items():
@@ -67,7 +67,7 @@ def test_the_identity_as_a_function_is_a_linear_layer():
     assert linear.equivalence_ratio is None
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_second_derivatives_in_what_an_activation_closes_over():
     def error(slope):
         return jlc.predict(TASK, network(lambda x: jnp.maximum(x, slope * x)), 150).excess_error
@@ -145,7 +145,7 @@ def test_only_the_numbers_of_an_activation_are_leaves():
     assert eqx.tree_equal(Layer(3, activation="relu"), Layer(3, activation="relu"))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_search_tries_every_whole_depth_within_the_budget():
     def distance(task, model, n_samples):
         return 1 + (model.layers[0].depth - 3.4) ** 2

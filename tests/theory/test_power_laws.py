@@ -60,7 +60,7 @@ def test_a_finite_dim_is_the_list(dim):
     assert_allclose(ours.kappa, listed.kappa, rtol=1e-11)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_exponents_broadcast_and_have_derivatives():
     def error(decay, target):
         return jlc.predict(jlc.Task.from_power_law(decay, target, 0.01), jlc.Linear(), p).excess_error
@@ -76,7 +76,7 @@ def test_exponents_broadcast_and_have_derivatives():
     assert_allclose(jax.grad(error, (0, 1))(1.5, 2.0), (expected[::2] - expected[1::2]) / (2 * h), rtol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_samples_needed():
     p, error = exact(2, 3, 1e-6, 0, 0)
     assert_allclose(jlc.samples_needed(jlc.Task.from_power_law(2, 3), jlc.Linear(), error, metric="test_error"), p)

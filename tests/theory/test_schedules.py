@@ -53,7 +53,7 @@ def every_step(rates, batch, momentum):
     return np.array(errors)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("case", STORED)
 def test_stored_errors_and_rates(case):
     task = Task.from_power_law(case["decay"], case["target_decay"], case["noise_variance"], case["dim"])
@@ -80,14 +80,14 @@ def test_errors_along_one_run_follow_every_step(rate, batch, momentum):
     assert_allclose(error(steps, rate, batch, momentum, "cosine", 3000), expected[steps], rtol=5e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_optax_schedule_with_jumps():
     schedule = optax.piecewise_constant_schedule(1.0, {0.6: 0.1, 0.9: 0.1})
     expected = every_step(np.repeat([0.5, 0.05, 0.005], [3000, 1500, 500]), 2, 0)[-1]
     assert_allclose(error(5000, 0.5, 2, schedule=schedule), expected, rtol=5e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_constant_schedule_is_plain_sgd():
     """That has another solver. ReLU features have a mean, and so do these labels."""
     task = Task(100, jlc.Empirical([1.5, 0.5]), [1, 2], 0.25).with_link("relu")
@@ -97,7 +97,7 @@ def test_a_constant_schedule_is_plain_sgd():
     assert_allclose(predict(task, scheduled, np.inf).excess_error, predict(task, plain, np.inf).excess_error, rtol=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_gradients_match_differences():
     start = np.array([[5000, 0.05, 4, 0.8, 120, 0.7], [40, 0.05, 4, 0.8, 120, 0.7]])
 
@@ -113,7 +113,7 @@ def test_gradients_match_differences():
         assert_allclose(with_gradient(point)[1] * point, differences, rtol=5e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_best_momentum_is_that_of_a_grid():
     momenta = np.linspace(0.5, 0.97, 48)
     errors = error(2000, 0.05, 8, momenta, "cosine", 2000)
@@ -131,7 +131,7 @@ def test_what_cannot_be_vouched_for_is_marked():
     assert_array_equal(np.isnan(found.excess_error), [False, True, True])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_float32(float32):
     expected = every_step(0.1 * (1 - np.arange(2000) / 2000), 4, 0.9)[-1]
     assert_allclose(error(2000, 0.1, 4, 0.9, "linear"), expected, rtol=5e-3)

@@ -95,7 +95,7 @@ SHIFTED = jlc.Task(4, test=jlc.Shift([1, 2]))
         (lambda: jlc.Task(3, jlc.Empirical([1, 2], [1, 2]), test=jlc.Shift(np.ones((2, 2)))), "equal multiplicity"),
         (lambda: jlc.Task.from_kernel([1, 0], [1, 1], test=jlc.Shift([1, 1])), "can have no test variance"),
         (lambda: jlc.finite_size(SHIFTED, jlc.Linear(), 2), "finite_size does not cover"),
-        (lambda: jlc.approximations.large_width(SHIFTED, jlc.Linear(), 2), "large_width does not cover a test"),
+        (lambda: jlc.approximations.large_width(SHIFTED, jlc.Linear(), 2), "large_width does not cover a shifted test"),
     ],
 )
 def test_refusals(call, message):

@@ -24,13 +24,14 @@ def kernel_error(values, power, p, ridge, noise=0.0):
     return (power @ (k / (values + k)) ** 2 + noise) / (1 - learned @ learned / p) - noise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [jax.grad, jax.jacfwd])
 def test_flat_kappa_and_its_derivatives(mode):
     assert_allclose(kappa(50, 1), 1.03924474489597, rtol=1e-13)
     assert_allclose(mode(kappa, (0, 1))(50.0, 1.0), [-0.0400433713348714, 0.0385312233057092], rtol=1e-11)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("nesting", ["jit vmap grad", "vmap jit grad", "vmap grad jit", "grad vmap jit"])
 def test_a_traced_bad_size_marks_its_own_element(nesting):
     sizes = np.array([10, 99, 100, 101, 1000, -1.0])
@@ -70,7 +71,7 @@ def test_steep_spectrum(scale):
     assert_allclose(kappa(500, 0, task), scale * 8.14896207049e-17, rtol=1e-10)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_zero_eigenvalues_in_two_phases_at_once():
     task, sizes = jlc.Task.from_kernel([1] * 100 + [0] * 20, np.ones(120)), np.array([50.0, 200.0])
     assert_allclose(kappa(sizes, 0, task), [1, 0], rtol=1e-13)
@@ -90,7 +91,7 @@ def test_width_and_samples_above_the_dimension(ridge):
     assert_allclose(result.excess_error, 0.125, rtol=1e-12)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_gradient_in_a_whole_long_task():
     j = np.arange(1.0, 10_001)
     values, power, direction = j**-1.5, j**-2, np.random.default_rng(0).normal(size=10_000)
@@ -126,7 +127,7 @@ def test_compression_and_tables_match_full_sums(decay):
         assert_allclose(jlc.predict(other, jlc.Linear(1e-9), sizes).excess_error, expected, rtol=1e-10)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_traced_spectra_that_are_too_wide_or_invalid_say_so():
     rows = np.stack([np.geomspace(1, 1e-40, 2000), np.geomspace(1, 1e-90, 2000), np.linspace(-1e-3, 1, 2000)])
     result = jax.vmap(lambda s: jlc.predict(jlc.Task(2000, jlc.Empirical(s)), jlc.Linear(), 100))(rows)
@@ -193,7 +194,7 @@ def test_one_task_serves_both_precisions_under_jit():
             assert_allclose(error(200.0), 1 / 3, rtol=tolerance)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_task_of_jax_arrays_can_be_closed_over():
     task, model = jax.device_put((jlc.Task(4, jlc.Empirical([2, 2], [1, 3]), [1, 1], 1), jlc.Linear()))
     assert jax.jit(lambda p: jlc.predict(task, model, p).excess_error)(8.0) == pytest.approx(1)

@@ -31,6 +31,7 @@ REMEDIES = {
     Status.SPECTRUM_TOO_WIDE: "Set the least to zero",
     Status.UNSTABLE: "below max_learning_rate",
     Status.OUT_OF_RANGE: "Use simulate",
+    Status.INACCURATE: "a lower momentum",
 }
 
 

@@ -31,6 +31,7 @@ def stored_errors(name):
     return np.array([expected["excess_error"], expected["train_error"]])
 
 
+@pytest.mark.slow
 def test_long_times_give_the_converged_fit_in_every_phase():
     sizes = {"width": np.c_[[40, 150]], "ridge": np.array([0, 0.3])[:, None, None], "n_samples": [20, 70, 300]}
     converged = errors(None, **sizes)
@@ -53,7 +54,7 @@ def test_the_flow_starts_from_the_error_of_predicting_zero():
     assert predict(TASK, RandomFeatures([150], training=GradientFlow(0)), 50).gibbs_error is None
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_flow_on_power_laws_of_infinite_mean(float32):
     task, layer = Task(100, PowerLaw(2), noise_variance=0.25), Layer(400, PowerLaw(2))
     result = predict(task, RandomFeatures([layer], training=GradientFlow([0.01, 0])), 50)
@@ -98,14 +99,14 @@ def test_one_pass_follows_the_exact_recursion_up_to_its_largest_rate():
     assert np.isnan(result.excess_error[1]).all()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_compression_keeps_the_top_of_a_spectrum():
     steps = np.array([5, 100, 100.5, 1001])
     found = predict(DENSE, Linear(training=SGD(steps, 1.999)), np.inf).excess_error
     assert_allclose(found, (POWER * ((1 - 1.999 * VALUES) ** 2) ** steps[:, None]).sum(1), rtol=0, atol=1e-9)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_long_traced_list_has_the_derivative_of_every_eigenvalue():
     """A zero eigenvalue among them, and a tie at the top."""
     values, teacher = np.concatenate([[1], VALUES, [0]]), np.linspace(1, 2, 3002)
@@ -121,7 +122,7 @@ def test_a_long_traced_list_has_the_derivative_of_every_eigenvalue():
         assert_allclose(ours, expected, rtol=1e-6, atol=1e-9)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_largest_rate_of_white_data_is_at_the_edge_of_marchenko_pastur():
     def exact(p):
         return 2 / ((100**-0.5 + p**-0.5) ** 2 + 0.3 / p)
@@ -136,7 +137,7 @@ def test_the_largest_rate_of_white_data_is_at_the_edge_of_marchenko_pastur():
     assert_allclose(derivatives[0](p), derivatives[1](p), rtol=1e-7)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", ["flow", "batches"])
 def test_first_and_second_derivatives_match_differences(method):
     def error(x):
@@ -199,7 +200,7 @@ def test_a_converged_model_keeps_its_leaves_and_its_pickles():
     assert pickle.loads(pickle.dumps(model)).training is None
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_largest_rate_of_an_endless_task_in_float32(float32):
     """Against the top eigenvalue of a real Hessian. Its 2,000 modes leave out little of it."""
     random, values = np.random.default_rng(0), np.arange(1.0, 2001) ** -1.5
@@ -211,7 +212,7 @@ def test_the_largest_rate_of_an_endless_task_in_float32(float32):
     assert_allclose(jlc.max_learning_rate(Task.from_power_law(1.5, 2), model, np.inf), 2 / np.mean(tops), rtol=0.2)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", ["flow", "descent", "batches"])
 def test_points_that_share_contours_along_curves_have_their_own_errors(method):
     """Two curves in no order, with repeats. For infinite samples each mode's second moment has a recursion."""
