@@ -138,7 +138,7 @@ class Task(Record):
 
     def _teacher_scale(self) -> Floats | float:
         """The teacher, if it is one number for all directions, and otherwise 1."""
-        if self.teacher is None or isinstance(self.teacher, Target) or self.teacher.ndim > 0:
+        if self.teacher is None or isinstance(self.teacher, Target) or np.ndim(self.teacher) > 0:
             return 1.0
         return on_host(self.teacher)
 

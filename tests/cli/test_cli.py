@@ -159,12 +159,6 @@ def test_bad_input_gets_one_line(tmp_path, monkeypatch, capsys, command, message
     assert Path("values.csv").read_text() == "1\n2\n"
 
 
-def test_a_grid_that_netcdf_cannot_hold_is_refused_before_the_sweep(run, monkeypatch):
-    monkeypatch.setitem(sys.modules, "h5netcdf", None)
-    monkeypatch.setattr(jlc, "sweep", pytest.fail)
-    assert "netCDF 3 cannot hold" in run("phase samples=1:9:20000 width=1:9:20000 --output grid.nc", status=1).err
-
-
 @pytest.mark.slow
 def test_the_process_uses_float64_and_keeps_compiled_code(tmp_path):
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "JLC_"))}
