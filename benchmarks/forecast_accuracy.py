@@ -110,7 +110,8 @@ def main() -> None:
             seeds = range(options.first, options.first + options.pilots)
             held.append(from_pilots(X, y, seeds, options.kernel, cached))
     for kind, outcomes in zip(KINDS, np.hstack(held), strict=True) if held else ():
-        print(f"Intervals of the {kind} held the truth in {np.nansum(outcomes):.0f} of {np.isfinite(outcomes).sum()}.")
+        if count := np.isfinite(outcomes).sum():
+            print(f"Intervals of the {kind} held the truth in {np.nansum(outcomes):.0f} of {count}.")
 
 
 if __name__ == "__main__":

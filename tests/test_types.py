@@ -51,6 +51,7 @@ WRONG = [
 ]
 
 
+@pytest.mark.slow
 def test_every_misuse_fails_and_right_use_passes(tmp_path):
     pytest.importorskip("pyright")
     (tmp_path / "script.py").write_text(RIGHT + "\n".join(WRONG))

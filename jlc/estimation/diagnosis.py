@@ -41,7 +41,7 @@ def _units(rows: Rows, scales: np.ndarray) -> list[Trait]:
     return [
         Trait(
             f"the columns have different units, and {name} varies {scales[largest] / typical:,.2g} times as much as "
-            f"the median column{', which is lost in its rounding' * bool(is_lost)}: "
+            f"the median column{', which is lost in its rounding' if is_lost else ''}: "
             f"standardize them with {argument('standardize', True)}, or drop it",
             bool(is_lost),
         )
@@ -57,7 +57,7 @@ def _heavy_tails(squares: np.ndarray) -> list[Trait]:
         "of them"
     )
     # Gaussian rows give at most 0.085.
-    return [Trait(description, bool(share >= 0.25))] * bool(share >= 0.15)
+    return [Trait(description, bool(share >= 0.25))] if share >= 0.15 else []
 
 
 def _near_duplicates(sample: Components) -> list[Trait]:
@@ -78,4 +78,4 @@ def _near_duplicates(sample: Components) -> list[Trait]:
         f"{share:.0%} of the rows are near-duplicates of others, which flatters every test inside the data: keep one "
         "row of each group"
     )
-    return [Trait(description, bool(share >= 0.25))] * bool(share >= 0.05)
+    return [Trait(description, bool(share >= 0.25))] if share >= 0.05 else []

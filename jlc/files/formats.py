@@ -153,15 +153,17 @@ def _workbook(file: IO[bytes]) -> Sheet:
         lines = sheets[sheet.title] = []
         for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
             limit_numbers(count := count + len(row), "the workbook")
-            lines += [Line(number, list(map(_spelled, row)))] * bool(row)
+            if row:
+                lines.append(Line(number, list(map(_spelled, row))))
     name = max(sheets, key=lambda name: sum(line.filled for line in sheets[name]))
     note = f"Read {name!r}, the largest visible of {len(book.worksheets)} sheets."
-    return Sheet(sheets[name], "", [note] * (len(book.worksheets) > 1))
+    return Sheet(sheets[name], "", [note] if len(book.worksheets) > 1 else [])
 
 
 def _spelled(cell: object) -> str:
     """An exponent keeps the number 1.234 from passing for the text of a thousand."""
-    return "" if cell is None else str(cell) + "e0" * bool(isinstance(cell, float) and str(cell)[-4:-3] == ".")
+    text = "" if cell is None else str(cell)
+    return f"{text}e0" if isinstance(cell, float) and text[-4:-3] == "." else text
 
 
 def _parquet(file: IO[bytes]) -> pd.DataFrame:

@@ -38,7 +38,8 @@ def find_table(sheet: Sheet, targets: Sequence[str] = (), header: bool | None = 
         notes.insert(0, f"Skipped {titles} line(s) above the table, first {' '.join(above[0].cells).strip()!r:.60}.")
     if not names:
         names = [str(number) for number in range(1, typical.width + 1)]
-        notes += ["The file has no header, so its columns are named 1, 2, and so on."] * bool(targets)
+        if targets:
+            notes.append("The file has no header, so its columns are named 1, 2, and so on.")
     elif not any(map(is_word, names)):
         notes.append(f"Took line {above[-1].number} as the header.")
 
