@@ -24,8 +24,11 @@ _LARGEST_ERROR = 1.5
 """Over the target's variance. Nearer to a peak of error the scatter is unlike the pilot's."""
 _ROW_SPREAD = 1.2
 """How much more the forecast varies between pilots than a binomial rate does."""
-_STAY_HARD = 0.15
-"""With many more features than rows, falling scatter gathers on the hardest rows. That costs this share of a gain."""
+_FASTEST_FALL = 0.8
+"""An error rate falls no faster than this power of the rows, where there are many more features than rows.
+
+Falling scatter would promise to class every row rightly there, but in real fits it gathers on the hardest rows.
+"""
 _METHOD_ERROR = 0.2
 """The method's own standard error, as a share of the change that it forecasts."""
 
@@ -60,6 +63,8 @@ def accuracies(estimate: Estimate, labels: np.ndarray, ridges: np.ndarray, sizes
     factors = np.pad(factors, ((0, 0), (1, 0), (0, 0)), constant_values=1)
     scores_at = functools.lru_cache(1)(functools.partial(_split_scores, estimate, labels))
     weights = _row_weights(labels, estimate.sample.left_out)
+    growth = sizes * estimate.modes.rows_per_size / len(estimate.rows.y)
+    least_shares = estimate.sample.unseen() * np.maximum(growth, 1) ** -_FASTEST_FALL
 
     results = np.full((2, 3, len(sizes)), np.nan)
     points = np.flatnonzero((1 - slopes[0]) ** 2 + spreads[0] ** 2 < _LARGEST_ERROR * (1 + 1 / sizes))
@@ -69,10 +74,11 @@ def accuracies(estimate: Estimate, labels: np.ndarray, ridges: np.ndarray, sizes
         angles = np.arcsin(np.sqrt(np.clip(hits @ weights, 0, 1)))
         start, centre = angles[:2]
         draws = angles[2:]
-        moved = start + (centre - start) * (1 - _STAY_HARD * estimate.sample.unseen() * (centre > start))
+        # The error rate is the angle's squared cosine.
+        best = np.minimum(centre, np.arccos(np.sqrt(least_shares[point]) * np.cos(start)))
         variance = _ROW_SPREAD**2 * (weights**2).sum(0) / 4 + ((draws - centre) ** 2).mean(0)
         half = special.ndtri(0.95) * np.sqrt(variance + (_METHOD_ERROR * (centre - start)) ** 2)
-        results[..., point] = np.sin(np.clip([moved, moved - half, moved + half], 0, np.pi / 2)).T ** 2
+        results[..., point] = np.sin(np.clip([best, best - half, best + half], 0, np.pi / 2)).T ** 2
     return results.reshape(2, 3, *shape)
 
 
