@@ -39,7 +39,7 @@ def _with_jax(command: Callable[..., None]) -> Callable[..., None]:
 
 def _as_flag(name: str, value: object) -> str:
     """How the library's messages name an argument here."""
-    flag = name.replace("_", "-")
+    flag = name.removeprefix("n_").replace("_", "-")
     if value is None or value is True:
         return f"--{flag}"
     return f"--no-{flag}" if value is False else f"--{flag}={shlex.quote(str(value))}"
@@ -63,7 +63,7 @@ def _jlc(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
 ) -> None:
-    """Learning curves of linear, random-feature and deep Bayesian linear models."""
+    """Learning curves of linear and random-feature models, for regression, classes and SGD, and from your own data."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

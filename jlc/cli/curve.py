@@ -1,5 +1,6 @@
 """`jlc curve`: error against the number of samples, or against the time or steps of training."""
 
+import sys
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -42,6 +43,9 @@ def curve(
         ),
     ] = None,
     simulate: Annotated[int | None, typer.Option(help="Also run real fits.", metavar="TRIALS", min=2)] = None,
+    largest_rate: Annotated[
+        bool, typer.Option("--max-learning-rate", help="Also print the largest rate at which SGD is stable.")
+    ] = False,
     seed: Annotated[int, typer.Option(help="Seed of the simulation.", min=0, max=2**32 - 1)] = 0,
     output: Annotated[Path | None, typer.Option(help="Save every number, as .csv or .json.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Save a picture, as .png, .pdf or .svg.")] = None,
@@ -81,9 +85,9 @@ def curve(
     warn_of(*jax.tree.map(lambda field: field[: sizes.size], (prediction.status, prediction.equivalence_ratio)))
     if model.training is None:
         _warn_of_the_limit(task, model, sizes, prediction)
-    elif (prediction.status == jlc.Status.UNSTABLE).any():
+    if largest_rate or (prediction.status == jlc.Status.UNSTABLE).any():
         limit = jlc.max_learning_rate(task, model, at(sizes)[1]).min()
-        warnings.warn(f"the largest stable --learning-rate is {show(limit)}", stacklevel=1)
+        print(f"note: the largest stable --learning-rate is {show(limit)}", file=sys.stderr)
     columns: dict[str, np.ndarray] = {"n_samples" if axis == "samples" else axis: sizes}
     columns |= {name: errors[: sizes.size] for name in METRICS if (errors := getattr(prediction, name)) is not None}
     if prediction.equivalence_ratio is not None:

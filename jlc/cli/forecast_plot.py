@@ -90,9 +90,10 @@ def _draw_error(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast)
 def _draw_baseline(ax: Axes, level: float, label: str) -> None:
     """One that is far away would flatten the curve, so it shows only in the legend."""
     low, high = ax.get_ylim()
-    ax.axhline(level, color="0.35", linewidth=0.9, linestyle=":", label=label)
+    line = ax.axhline(level, color="0.35", linewidth=0.9, linestyle=":", label=label)
     if not 2 * low - high < level < 2 * high - low:
         ax.set_ylim(low, high)
+        line.set_label(f"{label} (off the axes)")
 
 
 def _draw_gain(ax: Axes, outlook: Outlook, sizes: np.ndarray, result: Forecast) -> None:

@@ -56,8 +56,8 @@ def _better_model(comparison: Comparison, has_kernel_forecast: bool) -> str:
 
 def _print_comparison(comparison: Comparison) -> None:
     _paragraph(
-        f"The cross-validated {comparison.metric} of some models, on half and on all of {comparison.rows:,} of these "
-        "rows. They are measurements with little tuning, and not forecasts."
+        f"The cross-validated {comparison.metric} of some models, on {comparison.rows:,} of these rows and on half as "
+        "many. They are measurements with little tuning, and not forecasts."
     )
     _table(
         {
@@ -205,9 +205,10 @@ def _reach(goal: str, needed: SamplesNeeded, outlook: Outlook) -> str:
     if needed.lower == np.inf:
         return f"An {goal} is out of reach for {_model_name(outlook)} on these columns, however many {unit} it has."
     guess = f"reaches it at about {estimate} {unit}" if needed.estimate < np.inf else "never reaches it"
+    least = f"the {unit} that you have" if needed.lower <= size else f"{lower} {unit}"
     return (
-        f"An {goal}: cannot tell yet. The forecast {guess}, but the interval runs from {lower} {unit} to never. "
-        "A larger pilot would narrow it."
+        f"An {goal}: cannot tell yet. The forecast {guess}, but the interval runs from {least} to never. "
+        "More labelled rows would narrow it."
     )
 
 

@@ -7,7 +7,7 @@ import jlc
 
 NAMES = ("threshold", "outlier_share", "outlier_variance", "class_share", "delta")
 """The numbers among these flags."""
-_FOR_CLASSES = ("logistic", "hinge", "squared_hinge")
+FOR_CLASSES = ("logistic", "hinge", "squared_hinge")
 
 
 def with_labels(task: "jlc.Task", flags: Mapping[str, Any]) -> "jlc.Task":
@@ -20,7 +20,7 @@ def with_labels(task: "jlc.Task", flags: Mapping[str, Any]) -> "jlc.Task":
         task = task.with_outliers(share, variance)
     if flags["threshold"] is not None:
         return task.binary(flags["threshold"])
-    return task.binary() if flags["binary"] or flags["loss"] in _FOR_CLASSES else task
+    return task.binary() if flags["binary"] or flags["loss"] in FOR_CLASSES else task
 
 
 def check_clusters(flags: Mapping[str, Any]) -> None:

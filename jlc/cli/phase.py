@@ -8,8 +8,8 @@ import typer
 
 import jlc
 from jlc.cli.flags import Problem, number_range, with_problem
+from jlc.cli.losses import FOR_CLASSES, default_metric
 from jlc.cli.losses import NAMES as LOSS
-from jlc.cli.losses import default_metric
 from jlc.cli.reports import PICTURES, picture, show
 from jlc.cli.titles import title
 from jlc.cli.training import NAMES as TRAINING
@@ -89,7 +89,10 @@ def phase(
         if output:
             _save(output, data)
         if plot:
-            _draw(plot, data, axes, metric, title(*corners[1], samples, axes))
+            heading = title(*corners[1], samples, axes)
+            if problem.loss in FOR_CLASSES:
+                heading += "\nThe classes are separable where the model is overparameterized"
+            _draw(plot, data, axes, metric, heading)
 
     # If the other processes left first, JAX would abort this one once they had waited five minutes.
     on_leader(report)

@@ -125,7 +125,7 @@ def read_dataset(
     is_dropped, with_gaps = rows_with_rare_gaps(features.numbers, len(lines))
     if is_dropped.any():
         reader.notes.append(
-            f"Dropped {is_dropped.sum()} row(s) with a rare gap, first on line {lines[is_dropped][0]}, "
+            f"Dropped {is_dropped.sum()} row(s) with a missing value, first on line {lines[is_dropped][0]}, "
             f"in {listed(with_gaps)}."
         )
     lines = lines[~is_dropped]

@@ -46,3 +46,11 @@ def flat(name: str, values: ArrayLike, length: int | None = None) -> np.ndarray:
         wanted = "a flat list of numbers" if length is None else f"a flat list of {length} numbers, one for each x"
         raise ValueError(f"{name} must be {wanted}, got shape {array.shape}")
     return array
+
+
+def is_geometric(values: np.ndarray) -> bool:
+    """Whether the steps are more even in the logarithm, which holds for rounded sizes too."""
+    if values.size < 3 or values.min() <= 0:
+        return False
+    plain, logarithmic = (np.std(steps) / abs(np.mean(steps)) for steps in (np.diff(values), np.diff(np.log(values))))
+    return bool(logarithmic < plain / 2)

@@ -8,7 +8,7 @@ from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from jlc.plot.axes import flat, given_or_new, label_axes, literal, name_of
+from jlc.plot.axes import flat, given_or_new, is_geometric, label_axes, literal, name_of
 
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 """Okabe and Ito's palette, which survives the common kinds of colour blindness."""
@@ -43,7 +43,7 @@ def curve(
         label: The entry in the legend.
         xlabel: By default the label that the axis has, or else the name of `x`, or else "samples".
         ylabel: Likewise, with "error".
-        ax: The axes to draw on; by default new ones.
+        ax: The axes to draw on; by default new ones, logarithmic if `x` is geometric over two decades.
         style: Properties of the line, such as `color` and `linestyle`.
     """
     if theory is None and points is None:
@@ -56,7 +56,10 @@ def curve(
     errors = None if errors is None else flat("errors", errors, points_x.size)
     edges = [flat("band", edge, x.size) for edge in (() if band is None else band)]
 
+    is_new = ax is None
     ax = given_or_new(ax)
+    if is_new and (np.diff(x) > 0).all() and x[-1] >= 100 * x[0] and is_geometric(x):
+        ax.set_xscale("log")
     drawn = sum(line.get_gid() == _CURVE for line in ax.lines)
     style = normalize_kwargs(style, Line2D)
     color = style.pop("color", _COLORS[drawn % len(_COLORS)])

@@ -9,7 +9,7 @@ from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
 from matplotlib.patheffects import AbstractPathEffect, withStroke
 from numpy.typing import ArrayLike
 
-from jlc.plot.axes import flat, floats, given_or_new, label_axes, literal, name_of
+from jlc.plot.axes import flat, floats, given_or_new, is_geometric, label_axes, literal, name_of
 from jlc.theory.status import Phase
 
 
@@ -57,9 +57,9 @@ def phase_diagram(
     phase = None if phase is None else _grid("phase", phase, x, y)
 
     ax = given_or_new(ax)
-    if _is_geometric(x):
+    if is_geometric(x):
         ax.set_xscale("log")
-    if _is_geometric(y):
+    if is_geometric(y):
         ax.set_yscale("log")
     style = {"cmap": mpl.colormaps["viridis"].with_extremes(bad="0.75"), "rasterized": True, **style}
     if not {"norm", "vmin", "vmax"} & style.keys():
@@ -124,18 +124,10 @@ def _grid(name: str, values: ArrayLike, x: np.ndarray, y: np.ndarray) -> np.ndar
     return array
 
 
-def _is_geometric(values: np.ndarray) -> bool:
-    """Whether the steps are more even in the logarithm, which holds for rounded sizes too."""
-    if values.size < 3 or values.min() <= 0:
-        return False
-    plain, logarithmic = (np.std(steps) / abs(np.mean(steps)) for steps in (np.diff(values), np.diff(np.log(values))))
-    return bool(logarithmic < plain / 2)
-
-
 def _cell_edges(centres: np.ndarray) -> np.ndarray:
     """The outer cells stop at their centres, so the picture spans just the given range."""
     left, right = centres[:-1], centres[1:]
-    between = np.sqrt(left * right) if _is_geometric(centres) else (left + right) / 2
+    between = np.sqrt(left * right) if is_geometric(centres) else (left + right) / 2
     return np.concatenate([centres[:1], between, centres[-1:]])
 
 
@@ -149,6 +141,9 @@ def _colour_scale(values: np.ndarray) -> Normalize:
     if finite.size == 0:
         return Normalize(0, 1)
     high = np.quantile(finite, 0.95, method="higher")
+    # Only a peak is left out, and not the top of a gentle slope.
+    if finite.max() - high < (high - finite.min()) / 2:
+        high = finite.max()
     if finite.min() >= 0 and high > 0:
         low = max(np.quantile(finite[finite > 0], 0.01, method="lower"), high * 1e-8)
         if high > 20 * low:

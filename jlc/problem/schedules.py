@@ -20,6 +20,8 @@ NAMED: dict[str, Schedule] = {
     "trapezoid": lambda t: jnp.minimum(1, jnp.minimum(t / 0.05, (1 - t) / 0.2)),
 }
 _SAMPLES = 2001
+_LEAST_SHARE = 0.25
+"""Of an optax schedule's whole range, which it must cover from 0 to 1."""
 
 
 @jax.tree_util.register_static
@@ -42,12 +44,27 @@ def checked_schedule(schedule: object) -> Schedule:
     function = checked_function(schedule, allowed)
     with jax.ensure_compile_time_eval():
         values = sampled(function)
+        if str(getattr(schedule, "__module__", "")).startswith("optax"):
+            _require_one_step(function, values)
     if is_concrete(values) and not is_valid(np.asarray(values)):
         raise ValueError(
             "schedule must be finite and not negative, and somewhere positive, "
             f"but from 0 to 1 it ranges from {np.min(values):g} to {np.max(values):g}"
         )
     return function
+
+
+def _require_one_step(schedule: Schedule, values: Array) -> None:
+    """optax's schedules count steps. One that is written for a whole run would give only its first step here."""
+    later = jax.vmap(schedule)(jnp.asarray(np.geomspace(1, 1e9, _SAMPLES), float))
+    if not is_concrete(values, later):
+        return
+    whole = np.append(values, later)
+    if np.isfinite(whole).all() and np.ptp(np.asarray(values)) < _LEAST_SHARE * np.ptp(whole):
+        raise ValueError(
+            "schedule takes the progress from 0 to 1, but this optax schedule does most of its change after 1. "
+            "If it counts the steps of the run, pass lambda t: schedule(t * steps). If not, pass lambda t: schedule(t)"
+        )
 
 
 def as_program(schedule: Schedule) -> Schedule:

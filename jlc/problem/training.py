@@ -103,6 +103,10 @@ class SGD(Training):
         schedule: str | Schedule | None = None,
         total_steps: ArrayLike | None = None,
     ) -> None:
+        if callable(learning_rate):
+            raise TypeError(
+                "learning_rate must be a number, got a function: pass the peak rate, and its factor as schedule="
+            )
         vars(self).update(batch_size=None, momentum=None, total_steps=None)
         set_numbers(
             self,

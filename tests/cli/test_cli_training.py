@@ -10,9 +10,13 @@ from jlc.cli.app import main
 
 @pytest.mark.slow
 def test_a_curve_of_steps_with_real_runs(tmp_path, capsys):
-    flags = "--dim 20 --samples inf --steps 0:40:3 --learning-rate 0.5 --batch-size 2 --simulate 200"
+    flags = (
+        "--dim 20 --samples inf --steps 0:40:3 --learning-rate 0.5 --batch-size 2 --simulate 200 --max-learning-rate"
+    )
     assert main(["curve", *flags.split(), "--output", str(tmp_path / "a.csv"), "--plot", str(tmp_path / "a.png")]) == 0
-    assert "SGD in batches of 2" in capsys.readouterr().out
+    printed = capsys.readouterr()
+    assert "SGD in batches of 2" in printed.out
+    assert f"largest stable --learning-rate is {20 * 2 / (1 + 21 / 2):.5g}" in printed.err
     table, rate = pd.read_csv(tmp_path / "a.csv"), 0.5 / 20
     expected = (1 - 2 * rate + (1 + 21 / 2) * rate**2) ** np.array([0, 20, 40])
     assert table["steps"].tolist() == [0, 20, 40]

@@ -32,7 +32,7 @@ def read(path):
 def test_a_gap_in_the_first_row_does_not_make_it_a_header(read):
     data = read("4,?,7,8.5\n" + BODY, "4")
     assert_array_equal(data.y, Y)
-    assert "Dropped 1 row(s) with a rare gap, first on line 1, in '2'." in data.notes
+    assert "Dropped 1 row(s) with a missing value, first on line 1, in '2'." in data.notes
 
 
 def test_labels_do_not_make_the_first_row_a_header(read):
@@ -89,7 +89,7 @@ def test_a_row_without_its_vector_is_dropped(read, as_text):
     assert_allclose(data.X, X[1:])
     assert data.notes == [
         "Read the vectors in 'v' as 3 columns.",
-        f"Dropped 1 row(s) with a rare gap, first on line {1 + as_text}, in 'v1', 'v2', 'v3'.",
+        f"Dropped 1 row(s) with a missing value, first on line {1 + as_text}, in 'v1', 'v2', 'v3'.",
     ]
 
 

@@ -106,7 +106,7 @@ def test_gaps_text_dates_and_identifiers(read):
         "Dropped 1 row(s) without a target, first on line 2.",
         "In 'größe', 1 cell(s) hold a code of missing=.",
         "In 'colour', took 'red' as 'Red'.",
-        "Dropped 2 row(s) with a rare gap, first on line 3, in 'größe'.",
+        "Dropped 2 row(s) with a missing value, first on line 3, in 'größe'.",
         "Encoded one-hot: 'colour' (2 categories).",
         "Turned dates into numbers, from 0 at the first to 1 at the last: 'seen'.",
         "Dropped as identifiers or free text: 'name'.",

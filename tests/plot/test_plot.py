@@ -111,3 +111,14 @@ def test_wrong_shapes_are_refused(ax):
         curve(X, {}, ax=ax)
     with pytest.raises(ValueError, match="rise or fall"):
         phase_diagram([1, 3, 2], [1, 2], np.ones((2, 3)), ax=ax)
+
+
+def test_new_axes_are_logarithmic_for_sizes_that_span_decades(ax):
+    sizes = np.geomspace(2, 2e4, 50)
+    assert curve(sizes, 1 / sizes).get_xscale() == "log"
+    assert curve(X, 1 / X).get_xscale() == curve(sizes, 1 / sizes, ax=ax).get_xscale() == "linear"
+
+
+def test_the_colours_reach_the_top_of_a_gentle_slope(ax):
+    values = X + X[:, None] + 100
+    assert phase_diagram(X, X, values, ax=ax).collections[0].norm.vmax == values.max()

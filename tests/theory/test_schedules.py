@@ -142,10 +142,29 @@ def test_a_momentum_of_zero_is_no_leaf():
     assert len(jax.tree.leaves(SGD(1, 0.1, 2, momentum=0.0))) == 3
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda steps: optax.cosine_decay_schedule(1.0, steps),
+        lambda steps: optax.warmup_cosine_decay_schedule(0.0, 1.0, 0.05 * steps, steps),
+        lambda steps: optax.piecewise_constant_schedule(1.0, {0.6 * steps: 0.1}),
+        lambda steps: optax.exponential_decay(1.0, steps, 0.1),
+    ],
+)
+def test_an_optax_schedule_that_counts_the_steps_of_the_run_is_refused_with_its_remedy(make):
+    whole_run = make(5000)
+    with pytest.raises(ValueError, match=r"lambda t: schedule\(t \* steps\)"):
+        SGD(5000, 1, schedule=whole_run)
+    progress = np.array([0, 0.02, 0.5, 0.9])
+    for schedule in make(1), lambda t: whole_run(t * 5000):
+        assert_allclose(SGD(5000, 1, schedule=schedule).schedule(progress), whole_run(progress * 5000), rtol=1e-6)
+
+
 REFUSED = {
     "many passes does not cover momentum or a schedule": lambda: predict(TASK, Linear(training=SGD(9, 1, 2, 0.5)), 50),
     "momentum must be at least 0, and below 1": lambda: SGD(9, 1, momentum=1),
     "schedule must be None, 'constant'": lambda: SGD(9, 1, schedule="step"),
+    "pass the peak rate": lambda: SGD(9, optax.cosine_decay_schedule(1, 9)),
     "jnp.interp": lambda: SGD(9, 1, schedule=[1, 0.5]),
     "ranges from -1 to 1": lambda: SGD(9, 1, schedule=lambda t: 1 - 2 * t),
     "fails on one traced number": lambda: SGD(9, 1, schedule=lambda t: 1 if t < 0.5 else 0.1),

@@ -20,6 +20,7 @@ from jlc.problem.schedules import NamedSchedule, is_valid, sampled
 from jlc.problem.spectra import Empirical, ListedTeacher, Spectrum
 from jlc.problem.training import SGD
 from jlc.runtime.batching import Batching
+from jlc.runtime.wording import argument
 from jlc.theory.chain.levels import Chain
 from jlc.theory.schedules.modes import Modes, equivalent_modes
 from jlc.theory.schedules.recursion import CHUNK, Run, excess_error
@@ -58,7 +59,9 @@ class ScheduleSolver(TrainingSolver):
     def prepare(cls, model: Model, n_samples: Floats) -> Self:
         assert isinstance(model.training, SGD)
         if is_concrete(n_samples) and np.isfinite(n_samples).any():
-            advice = "there is a theory for one pass only. Set n_samples=inf, or use simulate"
+            advice = (
+                f"there is a theory for one pass only. Set {argument('n_samples', np.inf)}, or call jlc.simulate alone"
+            )
             raise refusal("the theory of many passes", [Feature.SCHEDULE], advice)
         momentum = model.training.momentum
         steps = model.training.steps
