@@ -59,9 +59,7 @@ class ScheduleSolver(TrainingSolver):
     def prepare(cls, model: Model, n_samples: Floats) -> Self:
         assert isinstance(model.training, SGD)
         if is_concrete(n_samples) and np.isfinite(n_samples).any():
-            advice = (
-                f"there is a theory for one pass only. Set {argument('n_samples', np.inf)}, or call jlc.simulate alone"
-            )
+            advice = f"for one pass, set {argument('n_samples', np.inf)}. Otherwise call jlc.simulate alone"
             raise refusal("the theory of many passes", [Feature.SCHEDULE], advice)
         momentum = model.training.momentum
         steps = model.training.steps
