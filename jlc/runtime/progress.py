@@ -54,4 +54,5 @@ def _console() -> "Console":
 
 
 def _is_terminal(stream: TextIO | None) -> bool:
-    return stream is not None and stream.isatty()
+    """Under a spinner, a stream is rich's proxy for the real one."""
+    return stream is not None and getattr(stream, "rich_proxied_file", stream).isatty()
