@@ -29,7 +29,9 @@ def _differentiable_jvp(
     primals: tuple[Landscape, Array, Array], tangents: tuple[Landscape, Array, Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     frozen, values = jax.lax.stop_gradient(primals[:2])
-    optimum = active_set(frozen, *frozen.project(frozen.encode(values)))
+    # Two logarithms of one number may differ in their last bit, so a value on a bound is clipped onto it again.
+    x = jnp.select([values <= frozen.low, values >= frozen.high], [-jnp.inf, jnp.inf], frozen.encode(values))
+    optimum = active_set(frozen, *frozen.project(x))
     # The gradient is that of the logarithm, so it is also huge where the metric falls smoothly to 0.
     slope = jnp.abs(optimum.gradient).max()
     tolerance = float(precision().eps) ** 0.25

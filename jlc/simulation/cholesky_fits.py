@@ -144,6 +144,13 @@ def _scaled_inverse_trace(gram: Array, white: Array) -> Array:
     return jax.lax.stop_gradient(jnp.where(white[0, 0] > 0, matmul(white**2, jnp.diagonal(gram)).sum(), jnp.inf))
 
 
+def _probes(count: int) -> np.ndarray:
+    """Random labels of variance 1. Signs alone agree on one pair of rows in 16, and would miss that they are equal."""
+    random = np.random.default_rng(0)
+    signs = random.choice([-1.0, 1.0], (count, _PROBES))
+    return signs * np.sqrt(random.uniform(0.25, 1.75, signs.shape))
+
+
 def _absorb(
     covariance: Array | None, rows: Floats, labels: Floats, needed: Floats, noise: Floats | float, sign: int
 ) -> _Updates:
@@ -155,7 +162,7 @@ def _absorb(
     blocks = 1 if covariance is None and 2 * count <= dim else math.ceil(count / np.clip(dim // 4, 32, 128))
     size = math.ceil(count / blocks)
     present = (jnp.arange(count) < needed)[:, None]
-    targets = jnp.column_stack([labels, np.random.default_rng(0).choice([-1.0, 1.0], (count, _PROBES))])
+    targets = jnp.column_stack([labels, _probes(count)])
 
     def in_blocks(array: Floats) -> Array:
         return jnp.pad(array * present, ((0, blocks * size - count), (0, 0))).reshape(blocks, size, -1)

@@ -1,5 +1,6 @@
 """The simulator, against direct fits and exact means."""
 
+import itertools
 import warnings
 from functools import partial
 
@@ -110,6 +111,22 @@ def test_given_features_measured_on_given_rows(method, ridge):
     expected = [svd_fit(features[:p], labels[:p], test, target, ridge) for p in sizes]
     assert ok.all()
     assert_allclose(values[:3].T, expected, rtol=1e-8, atol=1e-14)
+
+
+@pytest.mark.slow
+def test_a_cholesky_fit_is_never_trusted_to_interpolate_two_equal_rows():
+    """With two labels for one row there is no interpolation, but rounding can leave the kernel matrix a factor."""
+    rng, sizes = np.random.default_rng(0), np.array([10])
+    (group,), _ = plan(jlc.Task(30), jlc.Linear(), sizes)
+    setup = jax.tree.map(lambda leaf: leaf[0], group.setups.readout)
+    trusted = []
+    for first, second in 8 * list(itertools.combinations(range(10), 2)):
+        features = rng.normal(size=(10, 30))
+        features[second] = features[first]
+        problem = Regression(features, rng.normal(size=10), np.ones(30), np.array(30))
+        if run(fit_by_cholesky, problem, setup, layout=group.layout.readout).accurate.any():
+            trusted.append((first, second))
+    assert not trusted
 
 
 @pytest.mark.exhaustive
