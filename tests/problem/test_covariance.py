@@ -22,7 +22,7 @@ def matrix_error(covariance, teacher, prior, p=3, ridge=0.1):
     return np.trace(moment @ missed @ matrix @ missed) / size / (1 - np.sum(learned(kappa) ** 2) / p)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("teacher", [None, np.array([1, -2, 0, 0.5, 1, 1])])
 def test_first_derivatives_at_repeated_eigenvalues(teacher):
     def error(covariance, prior):

@@ -29,6 +29,7 @@ def error(values, power, p, ridge, noise, test=None):
     return jlc.predict(jlc.Task.from_kernel(values, power, noise, test=test), jlc.Linear(ridge), p).test_error
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("length", [1000, 10_000])
 @pytest.mark.parametrize(("x64", "tolerance"), [(True, 1e-8), (False, 1e-2)])
 def test_at_fixed_power(length, x64, tolerance):

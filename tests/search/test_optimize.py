@@ -143,7 +143,7 @@ def test_compute_optimal_frontier_has_the_exponents_of_eq32():
     assert np.all(best.model.layers[0].width < best.n_samples)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_whole_numbers_under_a_users_cost():
     task, budgets = jlc.Task(40, jlc.Empirical([4, 1, 0.1, 0.01]), noise_variance=0.1), np.array([97, 433, 1501, 5003])
     over = {"width": (1, 150), "n_samples": (1, 300)}

@@ -51,6 +51,7 @@ def test_a_tiny_ridge_has_its_derivative():
     assert_allclose(jax.jit(jax.value_and_grad(ridge))(0.25), [0.25, 1], rtol=1e-6)
 
 
+@pytest.mark.exhaustive
 def test_the_time_to_stop_under_a_huge_bound():
     task = jlc.Task(100, noise_variance=0.25)
     times = np.geomspace(200, 300, 256)

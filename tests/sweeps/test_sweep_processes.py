@@ -144,6 +144,7 @@ def test_two_hosts_without_a_shared_disk(start, tmp_path):
     assert not (tmp_path / "disk-1").exists()
 
 
+@pytest.mark.exhaustive
 def test_the_command_line_joins_a_slurm_job(start, tmp_path):
     run_two_hosts(start, one_of_two_slurm_tasks, tmp_path)
     (path,) = tmp_path.iterdir()

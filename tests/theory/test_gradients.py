@@ -338,7 +338,7 @@ def differences(name, seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("x64", "tolerance"), [(True, 1e-6), (False, 1e-2)], ids=["float64", "float32"])
-@pytest.mark.parametrize("name", exhaustive_except(CASES, "power laws and a shift", "a nonlinear layer"))
+@pytest.mark.parametrize("name", exhaustive_except(CASES, "power laws and a shift"))
 def test_gradients_match_finite_differences(name, x64, tolerance):
     labels, _, differentiate = program(name)
     wrong = []

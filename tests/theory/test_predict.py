@@ -119,7 +119,7 @@ def test_learned_features_take_the_admissible_root_of_eq29():
         assert_allclose(spread, z, rtol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_learned_features_take_the_most_probable_of_three_roots():
     """The density of log C is integrated here in closed form, on a fine grid."""
     values, p, n, ridge = np.array([1, 1e-3]), 200, 2, 0.1

@@ -23,7 +23,7 @@ def test_stored_solutions(case):
             assert_allclose(getattr(result, name), value, rtol=1e-11, atol=1e-17, err_msg=name)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_stored_gradient():
     task, model, p = stored.problem(CASES[0])
     by_task, by_model, by_samples = jax.grad(lambda given: jlc.predict(*given).gibbs_error)((task, model, p))

@@ -62,7 +62,7 @@ def test_the_flow_on_power_laws_of_infinite_mean(float32):
     assert_allclose([result.excess_error, result.train_error], expected, rtol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_descent_near_the_edge_and_at_small_rates():
     found = errors(SGD([101, 12], [8.831, 8.602]), ridge=[0, 0.3])
     assert_allclose(found[:, 0], stored_errors("descent, odd step near the edge"), rtol=1e-10)
