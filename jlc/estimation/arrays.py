@@ -13,7 +13,7 @@ Table: TypeAlias = "np.ndarray | pd.DataFrame | pd.Series"
 # These tables come from any library, and are known only by their attributes.
 def as_arrays(X: Any, y: Any) -> tuple[Table, Table]:  # noqa: ANN401
     """Unpack Arrow tables, vectors in cells, short floats and a sparse target. All else is returned as it came."""
-    if hasattr(X, "iloc") and hasattr(y, "iloc") and len(X) == len(y):
+    if is_pandas(X) and is_pandas(y) and len(X) == len(y):
         _check_order(X.index, y.index)
     return _unpacked("X", X), _unpacked("y", y.toarray() if hasattr(y, "toarray") else y)
 
@@ -63,7 +63,7 @@ def _unpacked(name: str, table: Any) -> Table:  # noqa: ANN401
     dtype = str(getattr(table, "dtype", ""))
     if "bfloat" in dtype or "float8" in dtype:
         return table.float() if hasattr(table, "float") else table.astype(np.float32)
-    if (hasattr(table, "iloc") or isinstance(table, np.ndarray)) and holds_vectors(np.asarray(table)):
+    if (is_pandas(table) or isinstance(table, np.ndarray)) and holds_vectors(np.asarray(table)):
         return stack_vectors(name, np.asarray(table))
     return table
 

@@ -138,8 +138,9 @@ class Task(Record):
 
     def _teacher_scale(self) -> Floats | float:
         """The teacher, if it is one number for all directions, and otherwise 1."""
-        if self.teacher is None or isinstance(self.teacher, Target) or np.ndim(self.teacher) > 0:
+        if self.teacher is None or self._listed_teacher() is not None:
             return 1.0
+        assert not isinstance(self.teacher, Target)
         return on_host(self.teacher)
 
     def _signal_variance(self) -> Floats:
